@@ -1,0 +1,1 @@
+//! CUDA and OpenCL backends for tidelock, loaded at run time.

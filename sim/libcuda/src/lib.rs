@@ -1,0 +1,1 @@
+//! The simulated driver behind CUDA's C interface.

@@ -1,0 +1,1 @@
+//! A deterministic GPU driver simulator that finds ordering bugs without a GPU.

@@ -1,0 +1,1 @@
+//! Conformance suite, property tests, loom models and benchmarks.
