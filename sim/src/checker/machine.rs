@@ -1,0 +1,336 @@
+//! Runs each operation as soon as everything that it follows has run.
+//!
+//! That order respects happens-before, and the verdict depends on nothing else about it. An
+//! operation runs when it is submitted, unless its stream is blocked on a signal or a peer that
+//! has yet to be submitted; then it queues. So a host that waits for a blocked stream is stuck for
+//! good: all that could release the stream has already run.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
+
+use super::clock::{Chain, Clock, Epoch};
+use super::finding::{Cause, Findings, Site};
+use super::legacy::Device;
+use super::memory::{Buffer, Step};
+use super::op::{BufferKey, MarkKey, Op, StreamKey, TimelineKey, Who};
+use super::order::Order;
+use super::timeline::{Release, Timeline};
+use super::trace::{Node, Role};
+use crate::program::{Name, StreamKind};
+
+#[derive(Debug)]
+pub(super) struct Queued {
+    pub site: Site,
+    pub time: u64,
+    /// The host's latest node of the trace when this was submitted.
+    host_node: Option<u32>,
+    pub op: Op,
+}
+
+#[derive(Debug)]
+pub(super) struct Stream {
+    pub name: Name,
+    pub kind: StreamKind,
+    pub device: u32,
+    pub clock: Clock,
+    chain: Option<Chain>,
+    /// Empty unless the stream is blocked, by the first of these.
+    pub queue: VecDeque<Queued>,
+    /// How much of its default stream's work a blocking stream follows.
+    pub legacy_seen: u64,
+    /// Whether a blocking stream has work that its default stream does not yet follow.
+    pub ahead_of_legacy: bool,
+}
+
+/// A point on a stream that others can wait for.
+#[derive(Debug)]
+pub(super) enum Mark {
+    Reached(Clock),
+    Pending { owner: Owner, waiters: Vec<StreamKey> },
+}
+
+/// Who is to reach a mark.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Owner {
+    Stream(StreamKey),
+    /// A call that the host would have made, had it not been stuck.
+    Host,
+    /// A rank that has not joined its collective.
+    Rank(Name, u32),
+}
+
+/// What the host waits for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Target {
+    Stream(StreamKey),
+    Mark(MarkKey),
+    Value(TimelineKey, u64),
+    Everything,
+}
+
+#[derive(Clone, Copy)]
+enum Actor<'a> {
+    Host(&'a Clock),
+    Stream(StreamKey),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Machine {
+    pub order: Order,
+    pub findings: Findings,
+    pub streams: SlotMap<StreamKey, Stream>,
+    pub buffers: SlotMap<BufferKey, Buffer>,
+    pub timelines: SlotMap<TimelineKey, Timeline>,
+    pub marks: SlotMap<MarkKey, Mark>,
+    pub devices: FxHashMap<u32, Device>,
+    /// The wait that the host never returns from.
+    pub stuck: Option<(Site, Target)>,
+    /// How many operations are queued.
+    pub blocked: usize,
+    /// Each timeline and value that was signalled after a higher value.
+    pub late_signals: Vec<(u64, u64)>,
+    pub trace: Option<Vec<Node>>,
+    host_node: Option<u32>,
+    released: Vec<StreamKey>,
+}
+
+impl Machine {
+    pub fn new_stream(&mut self, name: Name, kind: StreamKind, device: u32) -> StreamKey {
+        let stream = self.streams.insert(Stream {
+            name,
+            kind,
+            device,
+            clock: Clock::default(),
+            chain: None,
+            queue: VecDeque::new(),
+            legacy_seen: 0,
+            ahead_of_legacy: false,
+        });
+        if kind == StreamKind::Legacy {
+            self.devices.entry(device).or_default().legacy = Some(stream);
+        }
+        stream
+    }
+
+    pub fn new_mark(&mut self, owner: Owner) -> MarkKey {
+        self.marks.insert(Mark::Pending { owner, waiters: Vec::new() })
+    }
+
+    /// Submits `op` as the driver would, with the order that the default stream adds.
+    pub fn submit(&mut self, stream: StreamKey, site: Site, op: Op) {
+        if self.streams[stream].kind != StreamKind::NonBlocking {
+            self.order_with_legacy(stream, site, matches!(op, Op::Wait(_, edge) if edge.judged));
+        }
+        self.enqueue(stream, site, op);
+    }
+
+    /// A mark for all that has been submitted to `stream`.
+    pub fn record(&mut self, stream: StreamKey, site: Site) -> MarkKey {
+        let mark = self.new_mark(Owner::Stream(stream));
+        self.submit(stream, site, Op::Record(mark));
+        mark
+    }
+
+    pub fn enqueue(&mut self, stream: StreamKey, site: Site, op: Op) {
+        if let Op::Record(mark) = op
+            && let Mark::Pending { owner, .. } = &mut self.marks[mark]
+        {
+            *owner = if self.stuck.is_some() { Owner::Host } else { Owner::Stream(stream) };
+        }
+        if self.stuck.is_some() {
+            return self.note_unreached(&op);
+        }
+        let queued = Queued { site, time: self.order.now(), host_node: self.host_node, op };
+        if self.streams[stream].queue.is_empty() && self.run(stream, &queued) {
+            return self.run_released();
+        }
+        if queued.op.is_work() {
+            // By the time this runs, the host may have seen more and forgotten what it relied on.
+            self.order.rely_on(&mut Clock::at(queued.time));
+        }
+        self.order.oldest_blocked.get_or_insert(queued.time);
+        self.blocked += 1;
+        self.streams[stream].queue.push_back(queued);
+    }
+
+    fn note_unreached(&mut self, op: &Op) {
+        if let Op::Signal(timeline, value) = *op {
+            self.timelines[timeline].unreached.insert(value);
+        }
+    }
+
+    fn run_released(&mut self) {
+        while let Some(stream) = self.released.pop() {
+            while let Some(queued) = self.streams[stream].queue.pop_front() {
+                if !self.run(stream, &queued) {
+                    self.streams[stream].queue.push_front(queued);
+                    break;
+                }
+                self.blocked -= 1;
+            }
+        }
+        if self.blocked == 0 {
+            self.order.oldest_blocked = None;
+        }
+    }
+
+    /// Runs one operation of a stream, or returns false having asked to be released.
+    fn run(&mut self, key: StreamKey, queued: &Queued) -> bool {
+        let Queued { site, time, host_node, ref op } = *queued;
+        let stream = &mut self.streams[key];
+        self.order.catch_up(&mut stream.clock, time);
+        let (from, through, role) = match *op {
+            Op::Record(mark) => {
+                let reached = Mark::Reached(stream.clock.clone());
+                if let Mark::Pending { waiters, .. } = std::mem::replace(&mut self.marks[mark], reached) {
+                    self.released.extend(waiters);
+                }
+                return true;
+            }
+            Op::Retire => {
+                stream.chain.take().into_iter().for_each(|chain| self.order.vacate(chain));
+                return true;
+            }
+            Op::Wait(mark, edge) => match &mut self.marks[mark] {
+                Mark::Reached(clock) => (
+                    Some(&*clock),
+                    edge.judged.then_some(site),
+                    if edge.written { Role::Wait } else { Role::Implied },
+                ),
+                Mark::Pending { waiters, .. } => {
+                    waiters.push(key);
+                    return false;
+                }
+            },
+            Op::Await(timeline, value) => match self.timelines[timeline].release(value) {
+                Release::Free => (None, None, Role::Wait),
+                Release::After(clock) => (Some(clock), None, Role::Wait),
+                Release::Blocked => {
+                    self.timelines[timeline].waiters.insert((value, key));
+                    return false;
+                }
+            },
+            _ => (None, None, Role::Work),
+        };
+        if let Some(from) = from {
+            through.into_iter().for_each(|site| self.order.verdicts.open(site, stream.name));
+            self.order.join(&mut stream.clock, from, through);
+        }
+        if let Some(trace) = &mut self.trace {
+            let after = [stream.clock.node, host_node];
+            let node = Node {
+                site,
+                stream: Some(stream.name),
+                role,
+                after,
+                source: from.and_then(|from| from.node),
+            };
+            stream.clock.node = Some(node.add_to(trace));
+        }
+        if role == Role::Work {
+            let at = self.order.stream_work(&mut stream.clock, &mut stream.chain);
+            self.work(Actor::Stream(key), site, at, op);
+        }
+        true
+    }
+
+    /// Checks work that has its place in the order.
+    fn work(&mut self, by: Actor<'_>, site: Site, at: Epoch, op: &Op) {
+        let (clock, stream) = match by {
+            Actor::Host(clock) => (clock, None),
+            Actor::Stream(key) => (&self.streams[key].clock, Some(self.streams[key].name)),
+        };
+        let who = Who { site, stream, label: None };
+        let step = &mut Step { who, at, clock, order: &self.order, findings: &mut self.findings };
+        match *op {
+            Op::Work { label, ref touches } => {
+                step.who.label = label;
+                touches.iter().for_each(|&touch| self.buffers[touch.buffer].touch(touch, step));
+            }
+            Op::Allocate(buffer) => self.buffers[buffer].allocate(step),
+            Op::Free(buffer) => self.buffers[buffer].free(step),
+            Op::Expect(timeline, value) => self.timelines[timeline].expect(value, step),
+            Op::Forbidden => step.findings.add(Cause::CallInCallback, None, who.party(), None),
+            Op::Signal(timeline, value) => {
+                let timeline = &mut self.timelines[timeline];
+                if value < timeline.value() && self.late_signals.len() < super::MAX_FINDINGS_PER_KIND {
+                    self.late_signals.push((timeline.serial, value));
+                }
+                timeline.signal(value, step);
+                while timeline.waiters.first().is_some_and(|waiter| waiter.0 <= value) {
+                    self.released.extend(timeline.waiters.pop_first().map(|waiter| waiter.1));
+                }
+            }
+            Op::Await(..) | Op::Record(_) | Op::Wait(..) | Op::Retire => unreachable!("a wait is not work"),
+        }
+    }
+
+    /// The host does work.
+    pub fn on_host(&mut self, site: Site, op: &Op) {
+        if self.stuck.is_some() {
+            return self.note_unreached(op);
+        }
+        let (mut clock, at) = self.order.host_work();
+        self.trace_host(site, Role::Work, None);
+        clock.node = self.host_node;
+        self.work(Actor::Host(&clock), site, at, op);
+        self.run_released();
+    }
+
+    /// The host waits.
+    pub fn sync(&mut self, site: Site, target: Target) {
+        if let Target::Stream(stream) = target {
+            self.order_with_legacy(stream, site, false);
+        }
+        if self.stuck.is_some() || self.try_sync(site, target) {
+            return;
+        }
+        self.stop_foreseeing();
+        if !self.try_sync(site, target) {
+            self.stuck = Some((site, target));
+            self.findings.muted = true;
+        }
+    }
+
+    fn try_sync(&mut self, site: Site, target: Target) -> bool {
+        let clock = match target {
+            Target::Stream(stream) if self.streams[stream].queue.is_empty() => &self.streams[stream].clock,
+            Target::Mark(mark) => match &self.marks[mark] {
+                Mark::Reached(clock) => clock,
+                Mark::Pending { .. } => return false,
+            },
+            Target::Value(timeline, value) => match self.timelines[timeline].release(value) {
+                Release::Free => return true,
+                Release::After(clock) => clock,
+                Release::Blocked => return false,
+            },
+            Target::Everything if self.blocked == 0 => {
+                self.order.sync_all();
+                self.trace_host(site, Role::WaitForAll, None);
+                return true;
+            }
+            Target::Stream(_) | Target::Everything => return false,
+        };
+        self.order.sync(clock);
+        self.trace_host(site, Role::Wait, clock.node);
+        true
+    }
+
+    /// Lets awaits go that hold out for a lower signal than one that has run: they do end.
+    pub fn stop_foreseeing(&mut self) {
+        for timeline in self.timelines.values_mut().filter(|timeline| !timeline.foreseen.is_empty()) {
+            timeline.foreseen.clear();
+            self.released.extend(std::mem::take(&mut timeline.waiters).into_iter().map(|waiter| waiter.1));
+        }
+        self.run_released();
+    }
+
+    fn trace_host(&mut self, site: Site, role: Role, source: Option<u32>) {
+        if let Some(trace) = &mut self.trace {
+            self.host_node =
+                Some(Node { site, stream: None, role, after: [self.host_node, None], source }.add_to(trace));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! One allocation: who last read and wrote each of its bytes, and when it begins and ends.
+//!
+//! Accesses are kept by chain, so a chain that the new access follows entirely costs one
+//! comparison, and one that the host has waited for is forgotten.
+
+use super::clock::{Chain, Clock, Epoch};
+use super::finding::{Access, Breach, Cause, Findings, Party, Site};
+use super::op::{Touch, Who};
+use super::order::Order;
+use super::spans::{Span, Spans};
+use crate::program::{Mode, Name};
+
+/// How many of one chain's accesses a new access is reported as racing with.
+const RACES_PER_CHAIN: usize = 4;
+/// How many of one chain's sites a free is reported as overtaking: the most recent.
+const USES_PER_CHAIN: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Space {
+    Device,
+    Pinned,
+    Pageable,
+}
+
+/// A statement as it runs.
+pub(super) struct Step<'a> {
+    pub who: Who,
+    pub at: Epoch,
+    pub clock: &'a Clock,
+    pub order: &'a Order,
+    pub findings: &'a mut Findings,
+}
+
+/// One chain's latest reads, or its latest writes.
+#[derive(Debug)]
+struct Lane {
+    chain: Chain,
+    /// Assignments until settled spans are next forgotten.
+    credit: usize,
+    spans: Spans<(Who, Name)>,
+}
+
+#[derive(Debug)]
+struct Use {
+    who: Who,
+    tick: u64,
+    touch: Touch,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Birth {
+    /// Usable at once.
+    Immediate,
+    /// Its stream has not reached the allocation.
+    Awaited,
+    At(Epoch),
+}
+
+#[derive(Debug)]
+pub(super) struct Buffer {
+    pub name: Name,
+    pub size: u64,
+    pub space: Space,
+    /// Whether a graph allocates it (C61).
+    pub in_graph: bool,
+    maker: Who,
+    birth: Birth,
+    freed_by: Option<Who>,
+    /// These three are sorted by chain.
+    reads: Vec<Lane>,
+    writes: Vec<Lane>,
+    uses: Vec<(Chain, Vec<Use>)>,
+}
+
+impl Buffer {
+    pub fn new(name: Name, size: u64, space: Space, site: Site, on: Option<Name>) -> Self {
+        Self {
+            name,
+            size,
+            space,
+            in_graph: false,
+            maker: Who { site, stream: on, label: None },
+            birth: if on.is_some() { Birth::Awaited } else { Birth::Immediate },
+            freed_by: None,
+            reads: Vec::new(),
+            writes: Vec::new(),
+            uses: Vec::new(),
+        }
+    }
+
+    /// Its stream reaches the allocation. Only a graph does so more than once.
+    pub fn allocate(&mut self, step: &mut Step<'_>) {
+        if self.in_graph && self.freed_by.take().is_none() && matches!(self.birth, Birth::At(_)) {
+            step.findings.flag(
+                Cause::Capture { breach: Breach::Relaunch, began: None },
+                self.name,
+                step.who.site,
+            );
+        }
+        self.maker = step.who;
+        self.birth = Birth::At(step.at);
+    }
+
+    fn exists_for(&self, step: &Step<'_>) -> bool {
+        match self.birth {
+            Birth::Immediate => true,
+            Birth::Awaited => false,
+            Birth::At(birth) => step.order.follows(step.clock, birth),
+        }
+    }
+
+    pub fn free(&mut self, step: &mut Step<'_>) {
+        if let Some(first) = self.freed_by {
+            step.findings.add(Cause::SecondFree, self.name, step.who.party(), Some(first.party()));
+        } else if !self.exists_for(step) {
+            step.findings.add(Cause::FreeBeforeAlloc, self.name, step.who.party(), Some(self.maker.party()));
+        }
+        for (chain, uses) in std::mem::take(&mut self.uses) {
+            let reach = step.order.reach(step.clock, chain);
+            for late in uses.iter().filter(|earlier| earlier.tick > reach) {
+                step.findings.add(
+                    Cause::UseAfterFree,
+                    self.name,
+                    party(late.who, late.touch),
+                    Some(step.who.party()),
+                );
+            }
+        }
+        self.freed_by.get_or_insert(step.who);
+    }
+
+    pub fn touch(&mut self, touch: Touch, step: &mut Step<'_>) {
+        if !self.exists_for(step) {
+            step.findings.add(
+                Cause::UseBeforeAlloc,
+                self.name,
+                party(step.who, touch),
+                Some(self.maker.party()),
+            );
+        }
+        match self.freed_by {
+            // Statements run in an order that respects happens-before, so this one is not before it.
+            Some(free) => {
+                step.findings.add(Cause::UseAfterFree, self.name, party(step.who, touch), Some(free.party()))
+            }
+            None => self.note_use(touch, step),
+        }
+        match touch.mode {
+            Mode::Use => {}
+            Mode::Read => {
+                find_races(&mut self.writes, Mode::Write, self.name, touch, step);
+                remember(&mut self.reads, touch, step);
+            }
+            Mode::Write => {
+                find_races(&mut self.writes, Mode::Write, self.name, touch, step);
+                find_races(&mut self.reads, Mode::Read, self.name, touch, step);
+                remember(&mut self.writes, touch, step);
+            }
+        }
+    }
+
+    fn note_use(&mut self, touch: Touch, step: &Step<'_>) {
+        let index = self.uses.binary_search_by_key(&step.at.chain, |lane| lane.0).unwrap_or_else(|index| {
+            self.uses.insert(index, (step.at.chain, Vec::new()));
+            index
+        });
+        let uses = &mut self.uses[index].1;
+        let new = Use { who: step.who, tick: step.at.tick, touch };
+        if let Some(same) = uses.iter_mut().rev().find(|old| old.who.site == new.who.site) {
+            *same = new;
+            return;
+        }
+        if uses.len() == 2 * USES_PER_CHAIN {
+            uses.sort_unstable_by_key(|old| old.tick);
+            uses.drain(..USES_PER_CHAIN);
+        }
+        uses.push(new);
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        let mut count = self.uses.iter().map(|lane| lane.1.len()).sum();
+        for lane in self.reads.iter().chain(&self.writes) {
+            lane.spans.find(0, u64::MAX, 0, &mut |_| {
+                count += 1;
+                true
+            });
+        }
+        count
+    }
+}
+
+fn party(who: Who, touch: Touch) -> Party {
+    let access = Access { mode: touch.mode, through: touch.through, bytes: touch.from..touch.to };
+    Party { access: Some(access), ..who.party() }
+}
+
+fn find_races(lanes: &mut Vec<Lane>, mode: Mode, buffer: Name, touch: Touch, step: &mut Step<'_>) {
+    lanes.retain(|Lane { chain, spans, .. }| {
+        if *chain == step.at.chain || spans.to <= touch.from || touch.to <= spans.from {
+            return true;
+        }
+        if spans.newest <= step.order.settled(*chain) {
+            return false;
+        }
+        let mut found = 0;
+        spans.find(touch.from, touch.to, step.order.reach(step.clock, *chain), &mut |span| {
+            let shared = Touch { from: span.from.max(touch.from), to: span.to.min(touch.to), ..touch };
+            let (who, through) = span.value;
+            let mut pair = [party(step.who, shared), party(who, Touch { mode, through, ..shared })];
+            // A statement that was blocked can run after one that was submitted later.
+            if step.order.oldest_blocked.is_some() && who.site > step.who.site {
+                pair.reverse();
+            }
+            let [second, first] = pair;
+            step.findings.add(Cause::Race, buffer, second, Some(first));
+            found += 1;
+            found < RACES_PER_CHAIN
+        });
+        // Whatever races with bytes that a write covers also races with it, or it raced itself.
+        !(touch.mode == Mode::Write && touch.from <= spans.from && spans.to <= touch.to)
+    });
+}
+
+fn remember(lanes: &mut Vec<Lane>, touch: Touch, step: &Step<'_>) {
+    const LEAST_CREDIT: usize = 1024;
+    let chain = step.at.chain;
+    let span = Span { from: touch.from, to: touch.to, tick: step.at.tick, value: (step.who, touch.through) };
+    let lane = match lanes.binary_search_by_key(&chain, |lane| lane.chain) {
+        Ok(index) => &mut lanes[index],
+        Err(index) => {
+            return lanes.insert(index, Lane { chain, credit: LEAST_CREDIT, spans: Spans::new(span) });
+        }
+    };
+    lane.spans.assign(span);
+    lane.credit -= 1;
+    if lane.credit == 0 {
+        lane.credit = LEAST_CREDIT + 2 * lane.spans.forget(step.order.settled(chain));
+    }
+}

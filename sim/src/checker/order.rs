@@ -1,0 +1,272 @@
+//! Happens-before: the chains, what the host has seen of them, and how clocks combine.
+//!
+//! Invariant: each position on a chain follows the one before it, even when the chain has passed
+//! from a destroyed stream to a new one.
+
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use super::Site;
+use super::clock::{Chain, Clock, Entry, Epoch, HOST, Via};
+use super::verdicts::{Verdict, Verdicts};
+
+/// How many waits in a row, with no work between them, can be on trial at once. Past this the
+/// oldest is taken to be needed, which can only lose a warning.
+const MAX_VIA: usize = 64;
+
+#[derive(Debug, Default)]
+struct ChainState {
+    tick: u64,
+    /// Whether its stream is gone, so that a stream which follows all of it may carry it on.
+    vacant: bool,
+    in_free_list: bool,
+    in_unseen_list: bool,
+    /// `(time, tick)`: from that moment the host has seen that position. Older pairs are kept only
+    /// for statements that were submitted then and are still blocked.
+    seen: SmallVec<[(u64, u64); 1]>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Order {
+    /// Host time. It moves whenever the host does work or waits.
+    now: u64,
+    syncs: u64,
+    /// No blocked statement was submitted before this moment; `None` if none is blocked.
+    pub oldest_blocked: Option<u64>,
+    chains: Vec<ChainState>,
+    free: Vec<Chain>,
+    unseen: Vec<Chain>,
+    /// What the host has seen only thanks to waits that are not yet proved needed, and since when.
+    doubts: BTreeMap<Chain, (u64, Entry)>,
+    pub verdicts: Verdicts,
+}
+
+impl Order {
+    pub fn now(&self) -> u64 {
+        self.now
+    }
+
+    fn seen_at(&self, chain: Chain, time: u64) -> u64 {
+        if chain == HOST {
+            return time;
+        }
+        let seen = &self.chains[chain as usize].seen;
+        match seen.last() {
+            Some(&(since, tick)) if since <= time => tick,
+            _ => seen[..seen.partition_point(|pair| pair.0 <= time)].last().map_or(0, |pair| pair.1),
+        }
+    }
+
+    /// The last position on `chain` that `clock` follows.
+    pub fn reach(&self, clock: &Clock, chain: Chain) -> u64 {
+        self.seen_at(chain, clock.time).max(clock.entry(chain).map_or(0, |entry| entry.at.tick))
+    }
+
+    pub fn follows(&self, clock: &Clock, work: Epoch) -> bool {
+        self.reach(clock, work.chain) >= work.tick
+    }
+
+    /// The last position on `chain` that every statement still to run follows.
+    pub fn settled(&self, chain: Chain) -> u64 {
+        self.seen_at(chain, self.oldest_blocked.unwrap_or(self.now))
+    }
+
+    pub fn is_settled(&self, work: Epoch) -> bool {
+        self.settled(work.chain) >= work.tick
+    }
+
+    /// Whether the host alone, at `time`, says all that an entry for `work` could.
+    fn covers(&self, work: Epoch, time: u64) -> bool {
+        let seen = self.seen_at(work.chain, time);
+        seen > work.tick || (seen == work.tick && !self.doubts.contains_key(&work.chain))
+    }
+
+    /// Brings `clock` up to a statement submitted at `time`.
+    pub fn catch_up(&self, clock: &mut Clock, time: u64) {
+        clock.time = clock.time.max(time);
+        if clock.tidied != self.syncs {
+            clock.tidied = self.syncs;
+            let time = clock.time;
+            clock.entries.retain(|entry| !self.covers(entry.at, time));
+        }
+    }
+
+    /// Makes `clock` follow `from`, by way of the wait at `through` if that wait is on trial.
+    pub fn join(&mut self, clock: &mut Clock, from: &Clock, through: Option<Site>) {
+        let through = through.filter(|&site| self.verdicts.of(site) != Some(Verdict::Needed));
+        if let Some(site) = through
+            && from.entries.iter().all(|entry| self.follows(clock, entry.at))
+        {
+            // The wait counts as removed, so that of two equal waits the first is kept.
+            if from.time > clock.time {
+                clock.time = from.time;
+                self.verdicts.raise(site, Verdict::Needed);
+            }
+            return;
+        }
+        if let Some(site) = through {
+            self.verdicts.raise(site, Verdict::Unproved);
+        }
+        for entry in from.entries.iter() {
+            match clock.find(entry.at.chain) {
+                Ok(index) if clock.entries[index].at.tick > entry.at.tick => {}
+                Ok(index) if clock.entries[index].at.tick == entry.at.tick => {
+                    clock.entries[index]
+                        .via
+                        .retain(|site| entry.via.contains(site) || through == Some(*site));
+                }
+                _ if self.covers(entry.at, clock.time) => {}
+                Ok(index) => clock.entries[index] = self.extend(entry, through),
+                Err(index) => clock.entries.insert(index, self.extend(entry, through)),
+            }
+        }
+        clock.time = clock.time.max(from.time);
+    }
+
+    fn extend(&mut self, entry: &Entry, through: Option<Site>) -> Entry {
+        let mut via = Via::from_slice(&entry.via);
+        if via.len() == MAX_VIA {
+            self.verdicts.raise(via.remove(0), Verdict::Needed);
+        }
+        via.extend(through.filter(|site| !entry.via.contains(site)));
+        Entry { at: entry.at, via }
+    }
+
+    /// Does work on a stream. The stream gets a chain the first time.
+    pub fn stream_work(&mut self, clock: &mut Clock, own: &mut Option<Chain>) -> Epoch {
+        self.rely_on(clock);
+        let chain = *own.get_or_insert_with(|| self.take_chain(clock));
+        let state = &mut self.chains[chain as usize];
+        state.tick += 1;
+        if !std::mem::replace(&mut state.in_unseen_list, true) {
+            self.unseen.push(chain);
+        }
+        let at = Epoch { chain, tick: state.tick };
+        clock.advance(at);
+        at
+    }
+
+    /// Does work on the host, and gives the clock of that work.
+    pub fn host_work(&mut self) -> (Clock, Epoch) {
+        let mut clock = Clock::at(self.now);
+        self.rely_on(&mut clock);
+        self.now += 1;
+        let at = Epoch { chain: HOST, tick: self.now };
+        clock.advance(at);
+        (clock, at)
+    }
+
+    /// Work happens at `clock`: each wait that alone orders something before it is needed.
+    pub fn rely_on(&mut self, clock: &mut Clock) {
+        if !self.doubts.is_empty() {
+            self.doubts.retain(|&chain, (since, doubt)| {
+                let own = clock.entry(chain).filter(|own| own.at.tick >= doubt.at.tick);
+                if *since > clock.time || own.is_some_and(|own| own.at.tick > doubt.at.tick) {
+                    return true;
+                }
+                for site in doubt.via.iter().filter(|site| own.is_none_or(|own| own.via.contains(site))) {
+                    self.verdicts.raise(*site, Verdict::Needed);
+                }
+                own.is_some()
+            });
+        }
+        for entry in clock.entries.iter_mut().filter(|entry| !entry.via.is_empty()) {
+            if entry.at.tick > self.seen_at(entry.at.chain, clock.time) {
+                entry.via.iter().for_each(|&site| self.verdicts.raise(site, Verdict::Needed));
+            }
+            entry.via.clear();
+        }
+    }
+
+    fn take_chain(&mut self, clock: &Clock) -> Chain {
+        let usable = |order: &Self, chain: Chain| {
+            let state = order.chains.get(chain as usize);
+            state.is_some_and(|state| state.vacant && order.reach(clock, chain) == state.tick)
+        };
+        let mut found = clock.entries.iter().map(|entry| entry.at.chain).find(|&chain| usable(self, chain));
+        while found.is_none()
+            && let Some(&chain) = self.free.last()
+        {
+            if usable(self, chain) {
+                found = Some(chain);
+            } else if self.chains[chain as usize].vacant && clock.time < self.now {
+                // Only this blocked statement is too early to use it.
+                break;
+            }
+            self.free.pop();
+            self.chains[chain as usize].in_free_list = false;
+        }
+        let chain = found.unwrap_or_else(|| {
+            self.chains.push(ChainState::default());
+            Chain::try_from(self.chains.len() - 1).expect("fewer than four billion streams are in flight")
+        });
+        self.chains[chain as usize].vacant = false;
+        chain
+    }
+
+    /// The stream that owned `chain` has no more work.
+    pub fn vacate(&mut self, chain: Chain) {
+        self.chains[chain as usize].vacant = true;
+        self.offer(chain);
+    }
+
+    fn offer(&mut self, chain: Chain) {
+        let state = &mut self.chains[chain as usize];
+        if state.vacant && !state.in_free_list && state.seen.last().is_some_and(|pair| pair.1 == state.tick) {
+            state.in_free_list = true;
+            self.free.push(chain);
+        }
+    }
+
+    fn see(&mut self, work: Epoch) {
+        let oldest = self.oldest_blocked.unwrap_or(u64::MAX);
+        let seen = &mut self.chains[work.chain as usize].seen;
+        if self.oldest_blocked.is_none() {
+            seen.clear();
+        }
+        seen.push((self.now, work.tick));
+        let stale = seen.partition_point(|pair| pair.0 <= oldest).saturating_sub(1);
+        if stale > seen.len() / 2 {
+            seen.drain(..stale);
+        }
+        self.doubts.remove(&work.chain);
+        self.offer(work.chain);
+    }
+
+    /// The host waits for `clock`.
+    pub fn sync(&mut self, clock: &Clock) {
+        self.now += 1;
+        self.syncs += 1;
+        for entry in clock.entries.iter().filter(|entry| entry.at.chain != HOST) {
+            if entry.at.tick > self.seen_at(entry.at.chain, self.now) {
+                self.see(entry.at);
+                if !entry.via.is_empty() {
+                    self.doubts.insert(entry.at.chain, (self.now, entry.clone()));
+                }
+            } else if let Some((_, doubt)) = self.doubts.get_mut(&entry.at.chain)
+                && doubt.at == entry.at
+            {
+                doubt.via.retain(|site| entry.via.contains(site));
+            }
+        }
+    }
+
+    /// The host waits for everything, when nothing is blocked.
+    pub fn sync_all(&mut self) {
+        self.now += 1;
+        self.syncs += 1;
+        self.doubts.clear();
+        while let Some(chain) = self.unseen.pop() {
+            let state = &mut self.chains[chain as usize];
+            state.in_unseen_list = false;
+            let tick = state.tick;
+            self.see(Epoch { chain, tick });
+        }
+    }
+
+    #[cfg(test)]
+    pub fn footprint(&self) -> usize {
+        self.chains.iter().map(|chain| 1 + chain.seen.len()).sum()
+    }
+}

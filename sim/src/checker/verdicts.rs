@@ -1,0 +1,45 @@
+//! The case for each `wait`, by site, so that one in a loop is redundant only if it always is.
+
+use rustc_hash::FxHashMap;
+
+use super::finding::{Cause, Findings, Party, Site};
+use crate::program::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verdict {
+    /// Its stream already followed all that the event stood for.
+    AddsNothing,
+    /// It added something, but no work has depended on it alone.
+    Unproved,
+    Needed,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Verdicts(FxHashMap<Site, (Verdict, Name)>);
+
+impl Verdicts {
+    pub fn open(&mut self, site: Site, stream: Name) {
+        self.0.entry(site).or_insert((Verdict::AddsNothing, stream));
+    }
+
+    pub fn of(&self, site: Site) -> Option<Verdict> {
+        self.0.get(&site).map(|case| case.0)
+    }
+
+    pub fn raise(&mut self, site: Site, verdict: Verdict) {
+        if let Some(case) = self.0.get_mut(&site) {
+            case.0 = case.0.max(verdict);
+        }
+    }
+
+    /// Reports the redundant waits. After a deadlock, the work that needs a wait may never have run.
+    pub fn report(&self, deadlocked: bool, findings: &mut Findings) {
+        let bar = if deadlocked { Verdict::Unproved } else { Verdict::Needed };
+        let mut redundant: Vec<_> = self.0.iter().filter(|(_, case)| case.0 < bar).collect();
+        redundant.sort_unstable();
+        for (&site, &(verdict, stream)) in redundant {
+            let cause = Cause::Redundant { adds_nothing: verdict == Verdict::AddsNothing };
+            findings.add(cause, None, Party { stream: Some(stream), ..Party::at(site) }, None);
+        }
+    }
+}
