@@ -13,7 +13,7 @@ use super::timeline::Timeline;
 use super::{Checker, Site};
 use crate::program::{Mode, Name, Region, Statement, StreamKind};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Event {
     pub name: Name,
     device: u32,

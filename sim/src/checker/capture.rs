@@ -26,7 +26,7 @@ pub(super) enum Captured {
     WaitExternal(EventKey),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Graph {
     began: Site,
     relaxed: bool,

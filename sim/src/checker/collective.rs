@@ -12,7 +12,7 @@ use super::scope::{Fault, Invalid};
 use crate::program::Name;
 use crate::program::limits::MAX_RANKS;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Collective {
     name: Name,
     /// For each rank, the rounds that it has joined out of those in `open`.

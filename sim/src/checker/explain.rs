@@ -63,8 +63,11 @@ impl Words<'_> {
         let (after, before) = ((self.place)(first.site), (self.place)(second.site));
         match (first.stream.map(|name| &self.names[name]), second.stream.map(|name| &self.names[name])) {
             (Some(from), Some(to)) if from != to => {
+                let mut candidates = ["done", "finished", "fence", "ordered"].into_iter();
+                let event = candidates.find(|name| self.names.get(name).is_none()).unwrap_or("NEW");
                 format!(
-                    "add `record done on {from}` after {after} and `wait {to} done` before {before}, with a new event `done`"
+                    "add `record {event} on {from}` after {after} and `wait {to} {event}` before {before}, \
+                     with a new event `{event}`"
                 )
             }
             (Some(from), _) => format!("add `sync {from}` after {after} and before {before}"),

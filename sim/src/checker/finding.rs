@@ -227,6 +227,19 @@ impl Finding {
         &self.parties
     }
 
+    /// Whether this is the same mistake by the same statements as `original`, or by some of them.
+    pub(crate) fn repeats(&self, original: &Self) -> bool {
+        let same_cause = match (self.cause, original.cause) {
+            (Cause::Capture { breach, .. }, Cause::Capture { breach: other, .. }) => breach == other,
+            (cause, other) => std::mem::discriminant(&cause) == std::mem::discriminant(&other),
+        };
+        same_cause && {
+            let (sites, others) = (self.sites(), original.sites());
+            sites == others
+                || (self.cause == Cause::Cycle && sites.iter().all(|site| others.binary_search(site).is_ok()))
+        }
+    }
+
     /// The parties' sites, ascending and each once.
     pub fn sites(&self) -> Vec<Site> {
         let mut sites: Vec<_> = self.parties.iter().map(|party| party.site).collect();
@@ -266,7 +279,7 @@ impl Report {
 }
 
 /// Gathers findings and drops repeats.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Findings {
     report: Report,
     seen: FxHashSet<(Kind, Site, Site)>,

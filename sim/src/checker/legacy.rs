@@ -5,7 +5,7 @@ use super::machine::{Machine, Owner};
 use super::op::{Edge, Op, StreamKey};
 use crate::program::StreamKind;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Device {
     pub legacy: Option<StreamKey>,
     /// How many calls the default stream has had.

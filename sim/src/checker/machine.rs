@@ -20,7 +20,7 @@ use super::timeline::{Release, Timeline};
 use super::trace::{Node, Role};
 use crate::program::{Name, StreamKind};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Queued {
     pub site: Site,
     pub time: u64,
@@ -29,7 +29,7 @@ pub(super) struct Queued {
     pub op: Op,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Stream {
     pub name: Name,
     pub kind: StreamKind,
@@ -45,7 +45,7 @@ pub(super) struct Stream {
 }
 
 /// A point on a stream that others can wait for.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Mark {
     Reached(Clock),
     Pending { owner: Owner, waiters: Vec<StreamKey> },
@@ -76,7 +76,7 @@ enum Actor<'a> {
     Stream(StreamKey),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Machine {
     pub order: Order,
     pub findings: Findings,
@@ -120,8 +120,14 @@ impl Machine {
 
     /// Submits `op` as the driver would, with the order that the default stream adds.
     pub fn submit(&mut self, stream: StreamKey, site: Site, op: Op) {
-        if self.streams[stream].kind != StreamKind::NonBlocking {
-            self.order_with_legacy(stream, site, matches!(op, Op::Wait(_, edge) if edge.judged));
+        match (self.streams[stream].kind, &op) {
+            (StreamKind::NonBlocking, _) => {}
+            (StreamKind::Legacy, Op::Wait(_, edge)) if edge.judged => {
+                // Its event comes first, so that it is known by then whether the wait adds anything.
+                self.enqueue(stream, site, op);
+                return self.order_with_legacy(stream, site, true);
+            }
+            _ => self.order_with_legacy(stream, site, false),
         }
         self.enqueue(stream, site, op);
     }
@@ -325,6 +331,23 @@ impl Machine {
             self.released.extend(std::mem::take(&mut timeline.waiters).into_iter().map(|waiter| waiter.1));
         }
         self.run_released();
+    }
+
+    /// Adds the waits that never end to the trace.
+    pub fn trace_blocked(&mut self) {
+        let Some(trace) = &mut self.trace else { return };
+        for stream in self.streams.values() {
+            trace.extend(stream.queue.front().map(|first| Node {
+                site: first.site,
+                stream: Some(stream.name),
+                role: Role::Wait,
+                after: [stream.clock.node, first.host_node],
+                source: None,
+            }));
+        }
+        if let Some((site, _)) = self.stuck {
+            self.trace_host(site, Role::Wait, None);
+        }
     }
 
     fn trace_host(&mut self, site: Site, role: Role, source: Option<u32>) {

@@ -32,7 +32,7 @@ pub(super) struct Step<'a> {
 }
 
 /// One chain's latest reads, or its latest writes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Lane {
     chain: Chain,
     /// Assignments until settled spans are next forgotten.
@@ -40,7 +40,7 @@ struct Lane {
     spans: Spans<(Who, Name)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Use {
     who: Who,
     tick: u64,
@@ -56,7 +56,7 @@ enum Birth {
     At(Epoch),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Buffer {
     pub name: Name,
     pub size: u64,

@@ -54,7 +54,7 @@ use crate::program::{Error, Name, Program, Statement, StreamKind, weight};
 /// assert_eq!(checker.finish().findings()[0].kind(), Kind::UseAfterFree);
 /// # Ok::<(), tidelock_sim::checker::Invalid>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Checker {
     machine: machine::Machine,
     scope: scope::Scope,
@@ -164,6 +164,7 @@ impl Checker {
         let deadlocked = machine.stuck.is_some() || machine.blocked > 0;
         if deadlocked {
             machine.report_deadlocks();
+            machine.trace_blocked();
         }
         machine.order.verdicts.report(deadlocked, &mut machine.findings);
     }
@@ -181,7 +182,6 @@ impl Program {
     }
 
     /// The report and the graph of the run, unless that has more than `most` nodes.
-    #[expect(dead_code)]
     pub(crate) fn trace(&self, most: usize) -> Result<(Report, Vec<trace::Node>), Error> {
         let mut checker = self.run(Some(most), &mut |_, _| ())?;
         checker.conclude();

@@ -15,7 +15,7 @@ use super::verdicts::{Verdict, Verdicts};
 /// oldest is taken to be needed, which can only lose a warning.
 const MAX_VIA: usize = 64;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct ChainState {
     tick: u64,
     /// Whether its stream is gone, so that a stream which follows all of it may carry it on.
@@ -27,7 +27,7 @@ struct ChainState {
     seen: SmallVec<[(u64, u64); 1]>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Order {
     /// Host time. It moves whenever the host does work or waits.
     now: u64,
@@ -94,19 +94,17 @@ impl Order {
 
     /// Makes `clock` follow `from`, by way of the wait at `through` if that wait is on trial.
     pub fn join(&mut self, clock: &mut Clock, from: &Clock, through: Option<Site>) {
-        let through = through.filter(|&site| self.verdicts.of(site) != Some(Verdict::Needed));
-        if let Some(site) = through
-            && from.entries.iter().all(|entry| self.follows(clock, entry.at))
-        {
+        let verdict = through.and_then(|site| self.verdicts.of(site));
+        let through = through.filter(|_| verdict != Some(Verdict::Needed));
+        let gains = through.is_some() && !from.entries.iter().all(|entry| self.follows(clock, entry.at));
+        if verdict == Some(Verdict::AddsNothing) && !gains && from.time <= clock.time {
             // The wait counts as removed, so that of two equal waits the first is kept.
-            if from.time > clock.time {
-                clock.time = from.time;
-                self.verdicts.raise(site, Verdict::Needed);
-            }
             return;
         }
         if let Some(site) = through {
-            self.verdicts.raise(site, Verdict::Unproved);
+            // A collective can pass on a later moment of the host with no entry to show for it.
+            let only_time = !gains && from.time > clock.time;
+            self.verdicts.raise(site, if only_time { Verdict::Needed } else { Verdict::Unproved });
         }
         for entry in from.entries.iter() {
             match clock.find(entry.at.chain) {

@@ -103,7 +103,7 @@ pub(super) struct Binding {
     pub destroyed: Option<Site>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Scope(Vec<Option<Binding>>);
 
 impl Scope {

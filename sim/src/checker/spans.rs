@@ -15,7 +15,7 @@ pub(super) struct Span<T> {
 }
 
 /// A B-tree of disjoint spans, never empty. Its depth grows only when the root splits.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Spans<T> {
     pub from: u64,
     pub to: u64,
@@ -23,7 +23,7 @@ pub(super) struct Spans<T> {
     body: Body<T>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Body<T> {
     Leaf(SmallVec<[Span<T>; 1]>),
     Inner(Vec<Spans<T>>),

@@ -26,7 +26,7 @@ pub(super) enum Release<'a> {
     Blocked,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Timeline {
     pub name: Name,
     /// How many timelines were declared before it.

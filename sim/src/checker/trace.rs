@@ -15,7 +15,6 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[expect(dead_code)]
 pub(crate) struct Node {
     pub site: Site,
     pub stream: Option<Name>,

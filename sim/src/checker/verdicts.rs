@@ -14,7 +14,7 @@ pub(super) enum Verdict {
     Needed,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Verdicts(FxHashMap<Site, (Verdict, Name)>);
 
 impl Verdicts {

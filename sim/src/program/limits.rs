@@ -9,5 +9,7 @@ pub const MAX_NESTING: usize = 256;
 /// Statements run, once loops and graph launches are expanded. A launch counts once more for
 /// every eight regions.
 pub const MAX_STATEMENTS: u64 = 100_000_000;
+/// Operations and waits in a picture.
+pub const MAX_DRAWN: usize = 2_000_000;
 /// Ranks in a collective.
 pub const MAX_RANKS: u32 = 1024;

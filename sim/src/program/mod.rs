@@ -17,19 +17,26 @@ pub mod limits;
 mod names;
 mod parse;
 mod print;
+mod shrink;
 mod statement;
+#[cfg(feature = "proptest")]
+mod strategy;
 mod text;
+mod timing;
 mod unroll;
 
 pub use error::Error;
 pub use names::{Name, Names};
 pub use statement::{DEFAULT_TAKES_NS, Mode, Region, Statement, StreamKind};
+#[cfg(feature = "proptest")]
+pub use strategy::Programs;
 pub use text::{decode, lines};
+pub use timing::{Timed, Timing};
 pub use unroll::Unrolled;
 pub(crate) use unroll::weight;
 
 /// A list of statements, each with a line number. It prints as a `.tide` file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Program {
     names: Names,
     statements: Vec<Statement>,

@@ -16,6 +16,13 @@ impl Display for Program {
     }
 }
 
+/// The same text as `Display`, so that a failed property test prints a file that can be checked.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}
+
 impl Statement {
     /// The statement as a line of a program, without the line's end.
     pub fn display<'a>(&'a self, names: &'a Names) -> impl Display + 'a {

@@ -178,7 +178,6 @@ impl Statement {
     }
 
     /// The names that must be declared before the statement.
-    #[expect(dead_code)]
     pub(crate) fn needs(&self) -> impl Iterator<Item = Name> + '_ {
         let layers = std::iter::successors(Some(self), |statement| match statement {
             Self::Callback { body, .. } => Some(&**body),

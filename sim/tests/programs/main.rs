@@ -2,6 +2,8 @@
 
 mod cases;
 mod graphs;
+mod model;
+mod properties;
 mod rules;
 mod syntax;
 mod waits;

@@ -65,6 +65,8 @@ fn a_wait_can_carry_a_later_signal_of_the_host() {
 fn a_wait_on_the_default_stream_is_also_a_barrier() {
     let start = "stream p blocking; stream q blocking; sync a; launch p; wait legacy e";
     finds(&format!("{start}; launch q"), "");
+    finds(&format!("{start}; wait legacy e; launch q"), "redundant-wait 6");
+    finds(&format!("{start}; launch c; record f on c; wait legacy f; launch q"), "redundant-wait 5");
     finds(&format!("{start}; launch legacy; launch q"), "redundant-wait 5");
     finds("stream p blocking; launch legacy; record f on legacy; wait p f; launch p", "redundant-wait 4");
 }

@@ -1,0 +1,45 @@
+//! The `tidelock` command.
+
+mod check;
+mod console;
+mod input;
+mod report;
+mod shrink;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::console::Unusable;
+
+/// Finds GPU ordering bugs without a GPU.
+#[derive(Parser)]
+#[command(name = "tidelock", version, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+A file named `-` is standard input.
+Exit status: 0 no errors found, 1 errors found, 2 unusable input or arguments.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check programs as written, for races, deadlocks, lifetime errors and needless waits
+    Check(check::Arguments),
+    /// Print a smallest program that still has the same error
+    Shrink(shrink::Arguments),
+    /// Draw a program as a web page, a Graphviz graph or a Chrome trace
+    View(view::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Shrink(arguments) => shrink::run(&arguments),
+        Command::View(arguments) => view::run(&arguments),
+    };
+    ExitCode::from(outcome.unwrap_or_else(Unusable::print) as u8)
+}

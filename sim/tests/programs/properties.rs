@@ -1,0 +1,156 @@
+//! Random programs, against the naive model.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestCaseResult};
+use tidelock_sim::checker::{Kind, Report};
+use tidelock_sim::program::{Program, Programs};
+
+use crate::model::{Lines, Model};
+
+/// Seeded. `PROPTEST_CASES` asks for a longer run.
+fn config(cases: u32) -> Config {
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { Config::default().cases } else { cases };
+    Config { cases, rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() }
+}
+
+fn programs() -> impl Strategy<Value = Program> {
+    let all = Programs::hand_synchronised();
+    prop_oneof![
+        all.strategy(),
+        all.loops(false).strategy(),
+        all.loops(false).legacy(false).streams(4).buffers(8).strategy(),
+        all.timelines(false).strategy(),
+    ]
+}
+
+fn lines(report: &Report, kind: Kind) -> Lines {
+    report.findings().iter().filter(|finding| finding.kind() == kind).map(|finding| finding.sites()).collect()
+}
+
+fn some_of(found: &Lines, all: &Lines) -> TestCaseResult {
+    prop_assert!(found.is_subset(all) && found.is_empty() == all.is_empty(), "{found:?} of {all:?}");
+    Ok(())
+}
+
+fn redundant(program: &Program) -> BTreeSet<u32> {
+    lines(&program.check().unwrap(), Kind::RedundantWait).into_iter().flatten().collect()
+}
+
+proptest! {
+    #![proptest_config(config(3000))]
+
+    #[test]
+    fn the_checker_agrees_with_reachability(program in programs()) {
+        let (report, model) = (program.check()?, Model::new(&program, &BTreeSet::new()));
+        if model.is_ambiguous() {
+            prop_assert!(report.errors().any(|error| [Kind::BadSignal, Kind::Deadlock].contains(&error.kind())));
+            return Ok(());
+        }
+        some_of(&lines(&report, Kind::Race), &model.races())?;
+        prop_assert_eq!(lines(&report, Kind::BadSignal).is_empty(), model.bad_signals().is_empty());
+        prop_assert_eq!(lines(&report, Kind::Deadlock).is_empty(), !model.deadlocks());
+        prop_assert_eq!(lines(&report, Kind::UseBeforeAlloc), model.uses_before_alloc());
+        prop_assert_eq!(lines(&report, Kind::StaleValue), model.stale_values());
+        if model.frees_twice() {
+            prop_assert!(!lines(&report, Kind::UseAfterFree).is_empty());
+        } else {
+            prop_assert_eq!(lines(&report, Kind::UseAfterFree), model.uses_after_free());
+        }
+    }
+
+    #[test]
+    fn removing_a_redundant_wait_changes_no_ordering(program in programs()) {
+        let model = Model::new(&program, &BTreeSet::new());
+        if !model.is_ambiguous() && !model.deadlocks() {
+            for line in redundant(&program) {
+                prop_assert!(Model::new(&program, &[line].into()).ordering() == model.ordering(), "line {line}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_other_wait_is_needed_once_the_redundant_ones_are_gone(
+        program in Programs::hand_synchronised().loops(false).legacy(false).streams(4).strategy()
+    ) {
+        let gone = redundant(&program);
+        let model = Model::new(&program, &gone);
+        // Two waits can each be redundant thanks to the other.
+        let whole = Model::new(&program, &BTreeSet::new());
+        if whole.ordering() != model.ordering() || whole.deadlocks() || whole.is_ambiguous() {
+            return Ok(());
+        }
+        for &line in &model.waits {
+            let without = Model::new(&program, &(&gone | &[line].into()));
+            prop_assert!(without.ordering() != model.ordering(), "line {line}, after {gone:?}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(config(300))]
+
+    #[test]
+    fn printing_then_parsing_changes_nothing(program in programs()) {
+        let parsed: Program = program.to_string().parse()?;
+        prop_assert_eq!(parsed.to_string(), program.to_string());
+        let told = |program: &Program| {
+            let explain = |finding: &tidelock_sim::checker::Finding| finding.explain(program.names(), &|line| line.to_string());
+            program.check().unwrap().findings().iter().map(explain).collect::<Vec<_>>()
+        };
+        prop_assert_eq!(told(&parsed), told(&program));
+        prop_assert_eq!(parsed.timing()?.makespan_ns, program.timing()?.makespan_ns);
+    }
+
+    #[test]
+    fn a_shrunk_program_keeps_its_error_and_is_small(program in programs()) {
+        let first = program.check()?.errors().next().map(|error| error.kind());
+        let small = program.shrink()?;
+        prop_assert_eq!(small.is_some(), first.is_some());
+        if let Some(small) = small {
+            let reread: Program = small.to_string().parse()?;
+            prop_assert!(reread.check()?.errors().any(|error| Some(error.kind()) == first), "{small}");
+            prop_assert!(small.statements().len() < 15, "{small}");
+        }
+    }
+}
+
+#[test]
+fn a_race_buried_in_ten_thousand_statements_shrinks_to_five() {
+    let mut text =
+        String::from("stream s0; stream s1; stream s2; stream s3; event e; alloc pool 1MiB; alloc w 64");
+    for step in 0..2500 {
+        let (own, next, from) = (step % 4, (step + 1) % 4, step % 7 * 512);
+        text += &format!(
+            "; view v pool[{from}..{}]; launch s{own} as k{step} reads w writes v takes 3us",
+            from + 1024
+        );
+        text += &format!("; record e on s{own}");
+        text += &if step == 1234 { "; record e on legacy".into() } else { format!("; wait s{next} e") };
+    }
+    let program = crate::program(&text);
+    assert!(program.statements().len() > 10_000);
+    let expected = "stream s2\nstream s3\nalloc pool 1MiB\n\
+                    launch s2 as k1234 writes pool[1024..2048]\nlaunch s3 as k1235 writes pool[1536..2560]\n";
+    assert_eq!(program.shrink().unwrap().unwrap().to_string(), expected);
+}
+
+#[test]
+fn a_cycle_does_not_shrink_into_a_missing_signal() {
+    let noise = "launch a; launch b;".repeat(200);
+    let text = format!(
+        "stream a; stream b; timeline t; {noise} await a t 1; {noise} signal a t 1; {noise} sync all"
+    );
+    let small = crate::program(&text).shrink().unwrap().unwrap();
+    assert_eq!(small.to_string(), "stream a\ntimeline t\nawait a t 1\nsignal a t 1\n");
+}
+
+#[test]
+fn the_critical_path_accounts_for_the_whole_time() {
+    let text = "stream a; stream b; event e; launch a takes 5us; launch b takes 2us; record e on a; wait b e; \
+                launch b takes 3us; launch a takes 1us; sync all; launch a takes 1ms";
+    let timing = crate::program(text).timing().unwrap();
+    let path: Vec<_> = timing.steps.iter().filter(|step| step.is_critical).map(|step| step.line).collect();
+    assert_eq!((timing.makespan_ns, path), (1_008_000, vec![4, 7, 8, 10, 11]));
+}
