@@ -1,0 +1,107 @@
+//! Allocation on a stream.
+
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use bytemuck::Pod;
+
+use super::buffer::BufferHandle;
+use super::bytes_of;
+use crate::backend::Region;
+use crate::engine::BufferKey;
+use crate::error::Site;
+use crate::runtime::{Pending, Request, Room};
+use crate::{Buffer, Result, Stream};
+
+impl Stream {
+    /// Allocates `len` elements with unspecified values on this stream's device.
+    ///
+    /// Any stream may use the buffer; this one is least likely to have to wait for its memory. When memory is
+    /// short, the call waits for what has been freed already, asks the runtime's
+    /// [handler](crate::RuntimeBuilder::on_out_of_memory), and then fails.
+    #[inline]
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.alloc_with(len, Room::Freed)
+    }
+
+    /// As [`alloc`](Self::alloc), but fails rather than make this thread or this stream wait for other work.
+    #[track_caller]
+    pub fn try_alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.alloc_with(len, Room::Now)
+    }
+
+    /// As [`alloc`](Self::alloc), but waits up to `timeout` for other buffers to be dropped.
+    #[track_caller]
+    pub fn alloc_timeout<T: Pod>(&self, len: usize, timeout: Duration) -> Result<Buffer<T>> {
+        self.alloc_with(len, Room::Dropped(Some(timeout)))
+    }
+
+    /// As [`alloc`](Self::alloc), but a future that waits for other buffers to be dropped.
+    #[track_caller]
+    pub fn alloc_async<T: Pod>(&self, len: usize) -> AllocFuture<T> {
+        AllocFuture {
+            stream: self.clone(),
+            len,
+            site: Location::caller(),
+            pending: Pending::default(),
+            element: PhantomData,
+        }
+    }
+
+    #[inline]
+    #[track_caller]
+    fn alloc_with<T>(&self, len: usize, room: Room) -> Result<Buffer<T>> {
+        let request = self.request::<T>(len, Location::caller())?;
+        self.allocate(request, room).map(|allocated| self.wrap(allocated, len))
+    }
+
+    // Not generic, so that the pool's path is compiled once.
+    fn allocate(&self, request: Request, room: Room) -> Result<(BufferKey, Region)> {
+        self.core().enter(|locked| locked.alloc(request, room))
+    }
+
+    #[inline]
+    fn request<T>(&self, len: usize, site: Site) -> Result<Request> {
+        Ok(Request { slot: self.0.slot, device: self.device(), bytes: bytes_of::<T>(len)?, site })
+    }
+
+    #[inline]
+    fn wrap<T>(&self, (key, region): (BufferKey, Region), len: usize) -> Buffer<T> {
+        let origin = (region.len > 0).then_some(self.0.slot);
+        Buffer::new(BufferHandle { core: self.core().clone(), key, region, origin }, len)
+    }
+}
+
+/// An allocation that waits for room, from [`Stream::alloc_async`]. Dropping it allocates nothing.
+#[derive(Debug)]
+#[must_use = "futures do nothing unless they are awaited"]
+pub struct AllocFuture<T> {
+    stream: Stream,
+    len: usize,
+    site: Site,
+    pending: Pending,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> Future for AllocFuture<T> {
+    type Output = Result<Buffer<T>>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let Self { stream, len, site, pending, .. } = self.get_mut();
+        let request = stream.request::<T>(*len, site)?;
+        let polled = pending.poll_with(stream.core(), context.waker(), |locked| {
+            locked.try_alloc(request, Room::Dropped(None))
+        });
+        polled.map_ok(|allocated| stream.wrap(allocated, *len))
+    }
+}
+
+impl<T> Drop for AllocFuture<T> {
+    fn drop(&mut self) {
+        self.pending.cancel(self.stream.core());
+    }
+}

@@ -1,0 +1,199 @@
+//! Typed handles to device memory.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::backend::{Mode, Region};
+use crate::engine::{BufferKey, Slot};
+use crate::runtime::Core;
+use crate::{Access, Error, Name, Refused, Result};
+
+/// Elements in device memory: a whole allocation, or a slice of one.
+///
+/// A clone or a slice is another handle to the same memory, and keeps all of it alive. The last handle may be
+/// dropped at any moment; the memory is reused only in order after its every use, on every stream.
+pub struct Buffer<T> {
+    pub(super) handle: Arc<BufferHandle>,
+    /// In bytes.
+    start: usize,
+    len: usize,
+    element: PhantomData<fn(T) -> T>,
+}
+
+pub(super) struct BufferHandle {
+    pub core: Arc<Core>,
+    pub key: BufferKey,
+    pub region: Region,
+    /// The stream that it was allocated on, if it came from a pool.
+    pub origin: Option<Slot>,
+}
+
+impl Drop for BufferHandle {
+    #[inline]
+    fn drop(&mut self) {
+        self.core.on_drop(|locked| {
+            if let Some(slot) = self.origin {
+                locked.log_free(self.region, slot);
+            }
+            locked.engine.release_buffer(self.key);
+        });
+    }
+}
+
+impl<T> Buffer<T> {
+    #[inline]
+    pub(super) fn new(handle: BufferHandle, len: usize) -> Self {
+        Self { handle: Arc::new(handle), start: 0, len, element: PhantomData }
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> u32 {
+        self.handle.region.memory.device()
+    }
+
+    /// Where it lies. To touch the bytes, use [`Op::run`](crate::Op::run) or [`export`](Self::export).
+    #[inline]
+    pub fn region(&self) -> Region {
+        self.handle.region.part(self.start, self.len * size_of::<T>())
+    }
+
+    /// Names the allocation, for errors, snapshots and [`Runtime::allocations`](crate::Runtime::allocations).
+    #[must_use]
+    pub fn named(self, name: impl Into<Name>) -> Self {
+        let name = name.into();
+        if let Ok(mut locked) = self.handle.core.lock() {
+            locked.engine.name_buffer(self.handle.key, name);
+        }
+        self
+    }
+
+    /// A handle to some of the elements. Work on disjoint slices can overlap, except on OpenCL.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            return Err(out_of_bounds(start, end, self.len));
+        }
+        let (start, len) = (self.start + start as usize * size_of::<T>(), (end - start) as usize);
+        Ok(Self { handle: self.handle.clone(), start, len, element: PhantomData })
+    }
+
+    #[inline]
+    pub(super) fn access(&self, mode: Mode) -> Access<'_> {
+        let element_bytes = size_of::<T>();
+        Access {
+            buffer: &self.handle,
+            start: self.start,
+            bytes: self.len * element_bytes,
+            element_bytes,
+            mode,
+            only: None,
+        }
+    }
+
+    /// Declares that an operation only reads the elements.
+    #[inline]
+    pub fn read(&self) -> Access<'_> {
+        self.access(Mode::Read)
+    }
+
+    /// Declares that an operation may read and write the elements.
+    #[inline]
+    pub fn write(&self) -> Access<'_> {
+        self.access(Mode::Write)
+    }
+
+    /// Declares that an operation writes every element, and needs none of the old values. It is ordered as
+    /// [`write`](Self::write) is, but runs even if the last writer failed, and clears that failure.
+    #[inline]
+    pub fn overwrite(&self) -> Access<'_> {
+        self.access(Mode::Overwrite)
+    }
+
+    /// Makes the whole allocation read-only for good, through every handle. Reads of it are then not tracked.
+    /// In return, its memory is reused only after all the work that was issued before it was dropped.
+    pub fn freeze(&self) -> Result<()> {
+        let mut locked = self.handle.core.lock()?;
+        locked.check_open()?;
+        locked.engine.freeze(self.handle.key)
+    }
+
+    /// Refuses unless this is the only handle, and may be written.
+    pub(super) fn check_unique(&mut self, verb: &str) -> Result<()> {
+        let frozen = self.handle.core.lock().and_then(|locked| {
+            locked.check_open()?;
+            Ok(locked.engine.is_frozen(self.handle.key))
+        })?;
+        if frozen {
+            return Err(Error::invalid(format!("cannot {verb} a frozen buffer")));
+        }
+        match Arc::get_mut(&mut self.handle) {
+            Some(_) => Ok(()),
+            None => Err(Error::invalid(format!(
+                "cannot {verb} a buffer that a clone, a slice or an export also holds"
+            ))),
+        }
+    }
+
+    /// Gives up the only handle to a buffer, to use its bytes as an output of any element type. The bytes are
+    /// unchanged, and work that was already submitted still sees the old values.
+    pub fn donate<U: Pod>(mut self) -> Result<Buffer<U>, Refused<Self>> {
+        let (bytes, size) = (self.region().len, size_of::<U>());
+        let fits =
+            size > 0 && bytes.is_multiple_of(size) && self.region().offset.is_multiple_of(align_of::<U>());
+        let checked = match fits {
+            true => self.check_unique("donate"),
+            false => Err(Error::invalid(format!(
+                "{bytes} bytes at offset {} cannot be elements of `{}`",
+                self.start,
+                std::any::type_name::<U>()
+            ))),
+        };
+        match checked {
+            Ok(()) => {
+                Ok(Buffer { handle: self.handle, start: self.start, len: bytes / size, element: PhantomData })
+            }
+            Err(error) => Err(Refused::new(error, self)),
+        }
+    }
+}
+
+#[cold]
+pub(super) fn out_of_bounds(start: u128, end: u128, len: usize) -> Error {
+    Error::invalid(format!("the range {start}..{end} is out of bounds for a buffer of {len} elements"))
+}
+
+impl<T> Clone for Buffer<T> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), ..*self }
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len).field("region", &self.region()).finish()
+    }
+}

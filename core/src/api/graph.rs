@@ -1,0 +1,100 @@
+//! Captured work that is launched as one operation.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::check_same_runtime;
+use crate::engine::{Label, Task};
+use crate::runtime::{Captured, Core};
+use crate::{Completion, Error, Name, Op, Result, Runtime, Stream};
+
+/// Work that was captured once and can be launched many times, from [`Runtime::capture`].
+///
+/// It keeps every buffer that it uses alive. Dropping it cancels no launch.
+pub struct Graph {
+    core: Arc<Core>,
+    name: Name,
+    device: u32,
+    captured: Captured,
+}
+
+impl Runtime {
+    /// Captures the work that `body` submits to `streams`, which are of one device, without running it.
+    ///
+    /// Launches, copies, fills and allocations can be captured, and on CUDA so can [`Op::run`]. Transfers,
+    /// timelines, callbacks, host waits and work on other streams are refused on this thread until `body`
+    /// returns; a refusal leaves the capture and the streams usable. Other threads' work on the streams is held
+    /// meanwhile. This first waits until the streams' earlier work has been issued.
+    ///
+    /// On CUDA the result is a native graph. On OpenCL its commands are issued again at each launch, in order
+    /// on the launching stream.
+    #[track_caller]
+    pub fn capture(
+        &self,
+        name: impl Into<Name>,
+        streams: &[&Stream],
+        body: impl FnOnce() -> Result<()>,
+    ) -> Result<Graph> {
+        let label = Label::new(name);
+        let device =
+            streams.first().ok_or_else(|| Error::invalid("a capture needs at least one stream"))?.device();
+        let mut lanes = Vec::new();
+        for stream in streams {
+            check_same_runtime(&self.core, stream.core(), "stream")?;
+            if stream.device() != device {
+                return Err(Error::invalid("the streams of a capture must be on one device"));
+            }
+            if !lanes.contains(&(stream.0.slot, stream.0.raw)) {
+                lanes.push((stream.0.slot, stream.0.raw));
+            }
+        }
+        // Kept outside the lock's scope, so that a refused closure is not dropped under it.
+        let mut body = Some(body);
+        let captured = self
+            .core
+            .enter(|locked| locked.capture(&label, &lanes, || body.take().expect("called once")()))?;
+        Ok(Graph { core: self.core.clone(), name: label.name, device, captured })
+    }
+}
+
+impl Graph {
+    /// Its name.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+}
+
+impl Op<'_> {
+    /// As [`Stream::launch_graph`].
+    pub fn launch_graph(self, graph: &Graph) -> Result<Completion> {
+        check_same_runtime(self.stream.core(), &graph.core, "graph")?;
+        if self.stream.device() != graph.device {
+            let (name, device) = (&graph.name, graph.device);
+            return Err(Error::invalid(format!(
+                "graph `{name}` was captured on device {device}, and runs only there"
+            )));
+        }
+        let Captured { uses, native, steps, .. } = &graph.captured;
+        self.finish(|draft| {
+            draft.uses.extend_from_slice(uses);
+            draft.submit(
+                &mut native.map_or_else(|| Task::Replay(steps.clone()), |(key, raw)| Task::Graph(key, raw)),
+            )
+        })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        self.core.on_drop(|locked| locked.release_graph(&self.captured));
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("name", &self.name)
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,313 @@
+//! Builds operations, and refuses those that make no sense before the engine sees them.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::args::ArgKind;
+use super::buffer::out_of_bounds;
+use super::check_same_runtime;
+use crate::backend::{Argument, RawKernel};
+use crate::engine::{Label, Repeatable, Task, Use};
+use crate::runtime::{BorrowedLaunch, Closure, Extra, Fate, Payload, Submission};
+use crate::{
+    Access, Arg, Args, Buffer, Completion, Context, Error, Grid, Kernel, Result, Signaller, Stream, Timeline,
+};
+
+const LONGEST_PATTERN: usize = 128;
+
+/// An operation that is being described, from [`Stream::op`]. Nothing happens until one of the methods that
+/// return a `Result` submits it.
+#[must_use = "an operation does nothing until it is submitted"]
+pub struct Op<'a> {
+    pub(super) stream: &'a Stream,
+    label: Label,
+    accesses: SmallVec<[Access<'a>; 4]>,
+    extra: Option<Box<Extra>>,
+    /// The first mistake, which is reported on submission.
+    mistake: Option<Error>,
+}
+
+impl<'a> Op<'a> {
+    pub(super) fn new(stream: &'a Stream, label: Label) -> Self {
+        Self { stream, label, accesses: SmallVec::new(), extra: None, mistake: None }
+    }
+
+    /// Declares an access, such as one narrowed with [`Access::only`].
+    pub fn access(mut self, access: Access<'a>) -> Self {
+        self.accesses.push(access);
+        self
+    }
+
+    /// Declares that it [reads](Buffer::read) a buffer.
+    pub fn read<T>(self, buffer: &'a Buffer<T>) -> Self {
+        self.access(buffer.read())
+    }
+
+    /// Declares that it may read and [write](Buffer::write) a buffer.
+    pub fn write<T>(self, buffer: &'a Buffer<T>) -> Self {
+        self.access(buffer.write())
+    }
+
+    /// Declares that it [overwrites](Buffer::overwrite) all of a buffer.
+    pub fn overwrite<T>(self, buffer: &'a Buffer<T>) -> Self {
+        self.access(buffer.overwrite())
+    }
+
+    fn order(mut self, same_runtime: Result<()>, add: impl FnOnce(&mut Extra)) -> Self {
+        match same_runtime {
+            Ok(()) => add(self.extra.get_or_insert_default()),
+            Err(error) => self.mistake = self.mistake.or(Some(error)),
+        }
+        self
+    }
+
+    /// Runs after another operation, and fails if that does.
+    pub fn after(self, earlier: &Completion) -> Self {
+        let same = check_same_runtime(self.stream.core(), &earlier.core, "completion");
+        let receipt = &earlier.receipt;
+        self.order(same, |extra| match receipt.fate {
+            Fate::Captured(id) => extra.captured.push((id, receipt.point)),
+            _ => extra.order.after.push((receipt.point, receipt.outcome().cloned())),
+        })
+    }
+
+    /// Runs once a timeline reaches `value`, and fails if it never can. The signal may be submitted later:
+    /// until it is issued, this operation and all that follows it stay on the host.
+    pub fn wait(self, timeline: &'a Timeline, value: u64) -> Self {
+        let same = check_same_runtime(self.stream.core(), &timeline.0.core, "timeline");
+        self.order(same, |extra| extra.order.waits.push((timeline.0.key, value)))
+    }
+
+    /// Raises a timeline to `value` when it finishes, or fails the timeline if it fails. It follows the lower
+    /// signals that were submitted before it.
+    pub fn signal(self, signaller: &'a Signaller, value: u64) -> Self {
+        let timeline = &signaller.timeline().0;
+        let same = check_same_runtime(self.stream.core(), &timeline.core, "signaller");
+        self.order(same, |extra| extra.order.signals.push((timeline.key, value)))
+    }
+
+    /// Says that it may block its stream until something else happens, as a collective does until its peers
+    /// start. Nothing that needs only earlier work is then made to wait for it.
+    pub fn may_block(mut self) -> Self {
+        self.label.may_block = true;
+        self
+    }
+
+    /// How long it takes on the simulator. Real devices ignore this.
+    pub fn takes(mut self, time: Duration) -> Self {
+        self.label.takes = Some(time);
+        self
+    }
+
+    /// Checks what has been declared, and passes it on.
+    pub(super) fn finish<T>(mut self, then: impl FnOnce(&mut Draft<'_>) -> Result<T>) -> Result<T> {
+        self.mistake.take().map_or(Ok(()), Err)?;
+        let mut draft = Draft::new(self.stream, &self.label);
+        draft.extra = self.extra;
+        self.accesses.iter().try_for_each(|access| draft.add(access))?;
+        then(&mut draft)
+    }
+
+    /// Submits it with no work of its own. This orders the stream, and also declares work that was put on the
+    /// stream outside tidelock, such as on an adopted stream.
+    pub fn submit(self) -> Result<Completion> {
+        self.finish(|draft| draft.submit(&mut Task::Nothing))
+    }
+
+    /// As [`Stream::launch`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Stream::launch`]. The kernel may also touch what this operation has declared.
+    #[allow(unsafe_code)]
+    pub unsafe fn launch(self, kernel: &Kernel, grid: Grid, args: impl Args) -> Result<Completion> {
+        self.finish(|draft| args.with_args(|args| draft.launch(kernel, grid, args)))
+    }
+
+    /// As [`Stream::copy`].
+    pub fn copy<T: Pod>(self, from: &Buffer<T>, to: &Buffer<T>) -> Result<Completion> {
+        check_lengths(from.len(), to.len())?;
+        self.finish(|draft| draft.copy(&from.read(), &to.overwrite()))
+    }
+
+    /// As [`Stream::fill`].
+    pub fn fill<T: Pod>(self, to: &Buffer<T>, value: T) -> Result<Completion> {
+        self.finish(|draft| draft.fill(&to.overwrite(), bytemuck::bytes_of(&value)))
+    }
+
+    /// Calls `work` on this thread, to put any library's work on the raw stream. The waits go before it.
+    ///
+    /// This blocks until all that the operation follows has been issued, but not until it has finished. `work`
+    /// is not called if the operation inherits a failure; its error or panic becomes the operation's.
+    pub fn run(self, work: impl FnOnce(&Context<'_>) -> Result<()>) -> Result<Completion> {
+        let views: SmallVec<[_; 8]> = self.accesses.iter().map(Access::view).collect();
+        self.finish(|draft| draft.submit(&mut Closure::new(&views, work)))
+    }
+
+    /// As [`run`](Self::run), but returns at once. `work` is called when its turn comes, on one of the
+    /// runtime's own threads, or in a simulation on the thread that makes it ready.
+    pub fn defer(self, work: impl FnOnce(&Context<'_>) -> Result<()> + Send + 'static) -> Result<Completion> {
+        let views = self.accesses.iter().map(Access::view).collect();
+        self.finish(|draft| draft.submit(&mut Task::Defer(Some(Box::new(work)), views)))
+    }
+}
+
+impl fmt::Debug for Op<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Op")
+            .field("name", &self.label.name)
+            .field("accesses", &self.accesses)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(super) fn check_lengths(from: usize, to: usize) -> Result<()> {
+    if from == to {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("cannot copy {from} elements to {to}: the lengths differ")))
+    }
+}
+
+/// An operation whose accesses have been checked.
+pub(super) struct Draft<'a> {
+    pub stream: &'a Stream,
+    label: &'a Label,
+    pub uses: SmallVec<[Use; 16]>,
+    extra: Option<Box<Extra>>,
+}
+
+impl<'a> Draft<'a> {
+    #[inline]
+    pub fn new(stream: &'a Stream, label: &'a Label) -> Self {
+        Self { stream, label, uses: SmallVec::new(), extra: None }
+    }
+
+    #[inline]
+    pub fn add(&mut self, access: &Access<'_>) -> Result<()> {
+        self.add_from_any_device(access)?;
+        self.check_device(access)
+    }
+
+    #[inline]
+    fn check_device(&self, access: &Access<'_>) -> Result<()> {
+        let device = access.buffer.region.memory.device();
+        if device == self.stream.device() { Ok(()) } else { Err(self.wrong_device(device)) }
+    }
+
+    #[cold]
+    fn wrong_device(&self, device: u32) -> Error {
+        let (name, own) = (self.stream.name(), self.stream.device());
+        Error::invalid(format!(
+            "a buffer on device {device} cannot be used by stream `{name}` on device {own}; copy it first"
+        ))
+    }
+
+    #[inline]
+    fn add_from_any_device(&mut self, access: &Access<'_>) -> Result<()> {
+        check_same_runtime(self.stream.core(), &access.buffer.core, "buffer")?;
+        match access.only {
+            None if access.bytes > 0 => self.uses.push(access.view()),
+            None => {}
+            Some(ranges) => self.add_ranges(access, ranges)?,
+        }
+        Ok(())
+    }
+
+    fn add_ranges(&mut self, access: &Access<'_>, ranges: &[std::ops::Range<usize>]) -> Result<()> {
+        let size = access.element_bytes;
+        let len = access.bytes.checked_div(size).unwrap_or(usize::MAX);
+        self.uses.reserve(ranges.len());
+        for range in ranges {
+            if range.start > range.end || range.end > len {
+                return Err(out_of_bounds(range.start as u128, range.end as u128, len));
+            }
+            if range.len() * size > 0 {
+                self.uses.push(access.part(range.start * size, range.len() * size));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn submission(&mut self) -> Submission<'_> {
+        Submission { slot: self.stream.0.slot, label: self.label, uses: &self.uses, extra: self.extra.take() }
+    }
+
+    #[inline]
+    pub fn submit(&mut self, payload: &mut impl Payload) -> Result<Completion> {
+        let core = self.stream.core();
+        let receipt = core.enter(|locked| locked.submit(self.submission(), payload))?;
+        Ok(Completion { core: core.clone(), receipt })
+    }
+
+    pub fn launch(&mut self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<Completion> {
+        let mut arguments = SmallVec::<[Argument<'_>; 16]>::new();
+        let alignment = self.stream.0.argument_alignment;
+        for (index, arg) in args.iter().enumerate() {
+            arguments.push(match &arg.0 {
+                ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+                ArgKind::Buffer(access) => {
+                    self.add(access)?;
+                    let region = access.view().region;
+                    if region.offset & (alignment - 1) != 0 && region.len > 0 {
+                        return Err(misaligned(kernel, index, region.offset, alignment));
+                    }
+                    Argument::Buffer(region, access.mode)
+                }
+            });
+        }
+        if grid.is_empty() {
+            return self.submit(&mut Task::Nothing);
+        }
+        let loaded = RawKernel::new(self.stream.device(), 0);
+        self.submit(&mut BorrowedLaunch { kernel, loaded, grid, args: &arguments })
+    }
+
+    fn copy(&mut self, from: &Access<'_>, to: &Access<'_>) -> Result<Completion> {
+        self.add_from_any_device(from)?;
+        self.add_from_any_device(to)?;
+        self.check_device(from).or_else(|_| self.check_device(to))?;
+        let (from, to) = (from.view().region, to.view().region);
+        if from.len == 0 {
+            return self.submit(&mut Task::Nothing);
+        }
+        if from.memory == to.memory && from.offset.abs_diff(to.offset) < from.len {
+            return Err(Error::invalid("the source and the target of the copy overlap"));
+        }
+        self.submit(&mut Task::Plain(Repeatable::Copy { from, to }))
+    }
+
+    fn fill(&mut self, to: &Access<'_>, value: &[u8]) -> Result<Completion> {
+        self.add(to)?;
+        if to.bytes == 0 {
+            return self.submit(&mut Task::Nothing);
+        }
+        // Drivers fill fastest with a short pattern, and zero is the commonest.
+        let repeats = |&period: &usize| {
+            value.len().is_multiple_of(period) && value[period..] == value[..value.len() - period]
+        };
+        let period = (1..=value.len().min(LONGEST_PATTERN)).find(repeats).ok_or_else(|| {
+            Error::invalid(format!(
+                "a fill's value can have at most {LONGEST_PATTERN} bytes, and this has {}",
+                value.len()
+            ))
+        })?;
+        self.submit(&mut Task::Plain(Repeatable::Fill {
+            to: to.view().region,
+            pattern: value[..period].into(),
+        }))
+    }
+}
+
+#[cold]
+fn misaligned(kernel: &Kernel, index: usize, offset: usize, alignment: usize) -> Error {
+    Error::invalid(format!(
+        "argument {index} of `{}` starts at byte {offset}, but this device needs a multiple of {alignment}; \
+         pass the whole buffer with `only`, and the offset as a scalar",
+        kernel.name()
+    ))
+}

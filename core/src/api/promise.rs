@@ -1,0 +1,99 @@
+//! Buffers that are handed out before their contents exist.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytemuck::Pod;
+
+use super::op::Draft;
+use super::stream::StreamHandle;
+use crate::engine::{Label, Spans};
+use crate::{Buffer, Error, Result, Runtime, Signaller, Stream, StreamOptions};
+
+/// The duty to fill a buffer from [`Stream::promise`]. Share it by reference to write from several threads.
+///
+/// Work that uses the buffer stays on the host until [`finish`](Self::finish). If the promise fails or is
+/// dropped, all such work fails, now and later.
+pub struct Promise<T> {
+    buffer: Buffer<T>,
+    /// The users' streams may be waiting for this buffer, so its chunks need a stream that never waits.
+    filler: Stream,
+    filled: Signaller,
+    written: Mutex<Spans<()>>,
+}
+
+/// For each device, the stream that promised buffers are filled on, while any promise needs it.
+pub(super) type Fillers = Mutex<Vec<std::sync::Weak<StreamHandle>>>;
+
+impl Runtime {
+    fn filler(&self, device: u32) -> Result<Stream> {
+        let fillers = || self.fillers.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = fillers().get(device as usize).and_then(std::sync::Weak::upgrade);
+        if let Some(handle) = known {
+            return Ok(super::stream::Stream(handle));
+        }
+        let stream = self.stream_with("promises", StreamOptions::new().device(device))?;
+        let mut fillers = fillers();
+        fillers.resize(self.devices().len(), Default::default());
+        fillers[device as usize] = Arc::downgrade(&stream.0);
+        Ok(stream)
+    }
+}
+
+impl Stream {
+    /// Allocates a buffer that can be used at once, and filled later through the promise.
+    #[track_caller]
+    pub fn promise<T: Pod>(&self, len: usize) -> Result<(Promise<T>, Buffer<T>)> {
+        self.core().lock()?.check_not_capturing("a promise")?;
+        let buffer = self.alloc(len)?;
+        let filler = self.runtime().filler(self.device())?;
+        let filled =
+            self.runtime().signaller(format!("promise from {}", Location::caller()).into(), 0, true)?;
+        let mut locked = self.core().lock()?;
+        locked.check_open()?;
+        locked.engine.gate_buffer(buffer.handle.key, filled.timeline().0.key);
+        drop(locked);
+        Ok((Promise { buffer: buffer.clone(), filler, filled, written: Mutex::default() }, buffer))
+    }
+}
+
+impl<T: Pod> Promise<T> {
+    /// Uploads a chunk, starting at element `offset`. Chunks may come in any order.
+    #[track_caller]
+    pub fn write(&self, offset: usize, data: &[T]) -> Result<()> {
+        let chunk = self.buffer.slice(offset..offset.saturating_add(data.len()))?;
+        let label = Label::new("promised chunk");
+        let mut draft = Draft::new(&self.filler, &label);
+        draft.add(&chunk.overwrite())?;
+        draft.uses.iter_mut().for_each(|used| used.fulfils = true);
+        draft.upload(bytemuck::try_cast_slice(data).unwrap_or_default(), &chunk.overwrite())?;
+        self.written.lock().unwrap_or_else(PoisonError::into_inner).set(offset..offset + data.len(), ());
+        Ok(())
+    }
+
+    /// Lets the buffer's users go on once the chunks have arrived. If an element was never written, this fails,
+    /// and so do they.
+    #[track_caller]
+    pub fn finish(mut self) -> Result<()> {
+        let written = self.written.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let result = match written.gaps(0..self.buffer.len()).pop() {
+            Some(gap) => {
+                Err(Error::invalid(format!("the promise was finished with elements {gap:?} never written")))
+            }
+            None => self.filler.op("promise finished").signal(&self.filled, 1).submit().map(drop),
+        };
+        result.inspect_err(|error| self.filled.fail(error.clone()))
+    }
+
+    /// Fails all work that uses the buffer, with this cause.
+    pub fn fail(self, error: Error) {
+        self.filled.fail(error);
+    }
+}
+
+impl<T> fmt::Debug for Promise<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Promise").field("buffer", &self.buffer).finish_non_exhaustive()
+    }
+}

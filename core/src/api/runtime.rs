@@ -1,0 +1,189 @@
+//! The root handle.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backend::{Backend, DeviceInfo, RawStream};
+use crate::engine::{Chore, Engine};
+use crate::runtime::{Core, Patience, in_user_code, reap_orphans};
+use crate::{
+    Allocation, Error, Kernel, MemoryStats, Name, Result, RuntimeBuilder, Snapshot, Stats, Stream,
+    StreamOptions,
+};
+
+/// Orders the work of one backend's devices. A clone is another handle to the same runtime.
+///
+/// End it with [`shutdown`](Self::shutdown). One that is merely dropped keeps its memory until its work has
+/// finished and some runtime is next made, synchronized, shut down or short of memory; at exit it is leaked.
+#[derive(Clone)]
+pub struct Runtime {
+    pub(super) core: Arc<Core>,
+    pub(super) fillers: Arc<super::promise::Fillers>,
+}
+
+impl Runtime {
+    /// A runtime with the default settings.
+    pub fn new(backend: impl Backend) -> Self {
+        Self::builder(backend).build_unchecked()
+    }
+
+    /// A runtime with other settings.
+    pub fn builder(backend: impl Backend) -> RuntimeBuilder {
+        RuntimeBuilder::new(Box::new(backend))
+    }
+
+    /// The backend's name: `cuda`, `opencl` or `sim`.
+    pub fn backend_name(&self) -> &'static str {
+        self.core.backend.name()
+    }
+
+    /// The backend, if it is a `B`.
+    pub fn backend<B: Backend>(&self) -> Option<&B> {
+        (&*self.core.backend as &dyn Any).downcast_ref()
+    }
+
+    /// Makes driver calls of your own. They are refused after shutdown, exit or a fork, and both `shutdown`
+    /// and the exit hook wait for them.
+    pub fn with_backend<B: Backend, R>(&self, call: impl FnOnce(&B) -> Result<R>) -> Result<R> {
+        let backend = self.backend::<B>().ok_or_else(|| {
+            Error::invalid(format!(
+                "the runtime's backend is {}, not `{}`",
+                self.backend_name(),
+                std::any::type_name::<B>()
+            ))
+        })?;
+        // Kept outside the lock's scope, so that a refused closure is not dropped under it.
+        let mut call = Some(call);
+        self.core.enter(|locked| locked.call_backend(|_| call.take().expect("called once")(backend)))
+    }
+
+    /// The backend's devices. A device's number is its index here.
+    pub fn devices(&self) -> &[DeviceInfo] {
+        &self.core.devices
+    }
+
+    /// A new stream on device 0. A runtime can have 4,096 streams at once.
+    pub fn stream(&self, name: impl Into<Name>) -> Result<Stream> {
+        self.stream_with(name, StreamOptions::new())
+    }
+
+    /// A new stream, on any device and with any priority.
+    pub fn stream_with(&self, name: impl Into<Name>, options: StreamOptions) -> Result<Stream> {
+        let (name, StreamOptions { device, priority }) = (name.into(), options);
+        let (slot, raw) = self.core.enter(|locked| {
+            if locked.check_may_wait().is_ok() {
+                locked.poll_closing_streams();
+            }
+            locked.check_open()?;
+            locked.engine.check_device(device)?;
+            locked.engine.check_room_for_stream()?;
+            let raw = locked.call_device(device, |backend| backend.create_stream(device, &name, priority))?;
+            let slot = locked.engine.open_stream(name.clone(), raw);
+            Ok((slot.inspect_err(|_| locked.engine.add_chore(Chore::DestroyStream(raw)))?, raw))
+        })?;
+        Ok(Stream::new(self.clone(), name, slot, raw))
+    }
+
+    /// For backends: takes over a stream that was made elsewhere. `tidelock-gpu` has safe forms of this.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a live stream that this runtime's backend understands, and that no [`Stream`] stands for. If
+    /// the call succeeds, it is later passed to [`Backend::destroy_stream`].
+    #[allow(unsafe_code)]
+    pub unsafe fn adopt_stream(&self, name: impl Into<Name>, raw: RawStream) -> Result<Stream> {
+        let name = name.into();
+        let slot = self.core.enter(|locked| {
+            locked.check_open()?;
+            locked.engine.open_stream(name.clone(), raw)
+        })?;
+        Ok(Stream::new(self.clone(), name, slot, raw))
+    }
+
+    /// Compiles a kernel for every device now, and not at its first launch, where that may stall others.
+    pub fn load(&self, kernel: &Kernel) -> Result<()> {
+        let mut devices = 0..self.devices().len() as u32;
+        self.core.enter(|locked| devices.try_for_each(|device| locked.load(kernel, device).map(drop)))
+    }
+
+    /// Waits for all the work submitted so far and, except inside a closure or callback, for the callbacks
+    /// that are due. Returns a failure that no `synchronize` has reported, if there is one.
+    pub fn synchronize(&self) -> Result<()> {
+        let nested = in_user_code();
+        self.core.enter(|locked| {
+            let all: Vec<_> = locked.engine.slots().map(|slot| locked.engine.last_submitted(slot)).collect();
+            all.into_iter().try_for_each(|last| locked.wait_for(last, Patience::DEVICE))?;
+            locked.wait(Patience::HOST, |state, _| {
+                (nested || state.engine.watch.callbacks_due == 0).then_some(())
+            })?;
+            locked.unlocked(reap_orphans);
+            locked.engine.take_any_unreported().map_or(Ok(()), Err)
+        })
+    }
+
+    /// Gives the driver back all idle device memory, pinned memory and events, without waiting for any.
+    /// Returns the bytes of device memory.
+    pub fn trim(&self) -> Result<usize> {
+        self.core.enter(|locked| {
+            locked.check_running()?;
+            locked.check_not_capturing("trimming")?;
+            let issued: Vec<_> = locked.engine.slots().map(|slot| locked.engine.last_issued(slot)).collect();
+            locked.refresh(&issued);
+            Ok(locked.engine.shed())
+        })
+    }
+
+    /// Finishes all work, runs the callbacks, and releases everything. Handles that remain give errors.
+    ///
+    /// New work is refused from the start, and work that waits for a signal which was never submitted fails.
+    /// After a timeout nothing has been released, and the call may be repeated. It is refused while a buffer
+    /// is [exported](crate::Buffer::export). A [`Pinned`](crate::Pinned) that is still held stays valid, and is
+    /// never freed.
+    pub fn shutdown(&self, timeout: Duration) -> Result<()> {
+        self.core.lock()?.shut_down(timeout)?;
+        reap_orphans();
+        Ok(())
+    }
+
+    /// Looks at the engine. A forked child cannot, and sees nothing.
+    fn inspect<T: Default>(&self, look: impl FnOnce(&Engine) -> T) -> T {
+        self.core.lock().map(|locked| look(&locked.engine)).unwrap_or_default()
+    }
+
+    /// Counts what has been issued and what is live. This polls nothing.
+    pub fn stats(&self) -> Stats {
+        self.inspect(Engine::stats)
+    }
+
+    /// The state of one device's pool.
+    pub fn memory_stats(&self, device: u32) -> Result<MemoryStats> {
+        let engine = &self.core.lock()?.engine;
+        match engine.devices.get(device as usize) {
+            Some(device) => Ok(device.pool.stats),
+            None => engine.check_device(device).map(|()| MemoryStats::default()),
+        }
+    }
+
+    /// The state of the pinned host pool.
+    pub fn pinned_stats(&self) -> MemoryStats {
+        self.inspect(|engine| engine.host_pool.stats)
+    }
+
+    /// The live buffers that hold pool memory, largest first.
+    pub fn allocations(&self) -> Vec<Allocation> {
+        self.inspect(Engine::allocations)
+    }
+
+    /// The work that is not known to have finished, and why each part of it waits.
+    pub fn snapshot(&self) -> Snapshot {
+        self.inspect(Engine::snapshot)
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("backend", &self.backend_name()).finish_non_exhaustive()
+    }
+}

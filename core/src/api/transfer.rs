@@ -1,0 +1,331 @@
+//! Copies between host and device.
+//!
+//! The engine owns the host memory of a transfer until it has finished, and no handle borrows it meanwhile. So
+//! safe code can neither touch nor free it, even by forgetting a handle (P11).
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use bytemuck::Pod;
+
+use super::op::{Draft, check_lengths};
+use super::{bytes_of, check_same_runtime};
+use crate::engine::{HostBlock, Task, TransferKey};
+use crate::runtime::Core;
+use crate::{
+    Access, Buffer, Completion, CompletionFuture, Error, ErrorKind, Op, Refused, Result, Runtime, Stream,
+};
+
+/// Host memory that goes back to its pool when it is dropped.
+struct Staging {
+    core: Arc<Core>,
+    block: Option<HostBlock>,
+}
+
+impl Staging {
+    /// Pinned memory if there is any to be had at once, or else ordinary memory.
+    fn new(core: &Arc<Core>, bytes: usize) -> Result<Self> {
+        let pinned = core.enter(|locked| {
+            locked.check_not_capturing("a transfer to or from the host")?;
+            locked.check_open()?;
+            Ok((bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten())
+        })?;
+        let block = pinned.map_or_else(|| zeroed(bytes).map(HostBlock::Pageable), Ok)?;
+        Ok(Self::from_block(core, block))
+    }
+
+    fn from_block(core: &Arc<Core>, mut block: HostBlock) -> Self {
+        block.reclaim();
+        Self { core: core.clone(), block: Some(block) }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.block.as_ref().map_or(&[], HostBlock::bytes)
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self.block.as_mut().map_or(&mut [], HostBlock::bytes_mut)
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if let Some(block @ HostBlock::Pinned(_)) = self.block.take() {
+            self.core.on_drop(|locked| locked.engine.give_back_host(block));
+        }
+    }
+}
+
+fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("out of host memory for {len} elements of {} bytes", size_of::<T>()),
+        )
+    })
+}
+
+/// Elements in pinned host memory, from [`Runtime::pinned`]. Transfers of them need no staging copy.
+pub struct Pinned<T> {
+    memory: Staging,
+    element: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Deref for Pinned<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // Size and alignment were checked when it was made, except where there are no bytes to align.
+        bytemuck::try_cast_slice(self.memory.bytes()).unwrap_or_default()
+    }
+}
+
+impl<T: Pod> DerefMut for Pinned<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::try_cast_slice_mut(self.memory.bytes_mut()).unwrap_or_default()
+    }
+}
+
+impl<T> fmt::Debug for Pinned<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pinned").field("bytes", &self.memory.bytes().len()).finish()
+    }
+}
+
+impl Runtime {
+    /// Allocates `len` zeroed elements of pinned host memory. Their alignment can be at most 16 bytes.
+    ///
+    /// If the [budget](crate::RuntimeBuilder::pinned_budget) is spent, this waits for the transfers that will
+    /// return memory to it, and then fails.
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
+        if align_of::<T>() > 16 || size_of::<T>() == 0 {
+            return Err(Error::invalid(
+                "a pinned element must have a size, and an alignment of at most 16 bytes",
+            ));
+        }
+        let block = match bytes_of::<T>(len)? {
+            0 => HostBlock::Pageable(Vec::new()),
+            bytes => self.core.enter(|locked| locked.pinned(bytes, true))?,
+        };
+        let mut memory = Staging::from_block(&self.core, block);
+        memory.bytes_mut().fill(0);
+        Ok(Pinned { memory, element: PhantomData })
+    }
+}
+
+impl Draft<'_> {
+    /// Submits a transfer of the access that was added last. If it is refused, `host` keeps its memory.
+    fn transfer(
+        &mut self,
+        device: &Access<'_>,
+        host: &mut Staging,
+        claim: Option<TransferKey>,
+    ) -> Result<Completion> {
+        let Some(block) = host.block.take_if(|_| device.bytes > 0) else {
+            return self.submit(&mut Task::Nothing);
+        };
+        let mut task = Task::Transfer {
+            download: !device.mode.writes(),
+            device: device.view().region,
+            host: block,
+            claim,
+        };
+        let submitted = self.submit(&mut task);
+        if let Task::Transfer { host: block, .. } = task {
+            host.block = Some(block);
+        }
+        submitted
+    }
+
+    pub(super) fn upload(&mut self, bytes: &[u8], to: &Access<'_>) -> Result<Completion> {
+        let mut host = Staging::new(self.stream.core(), bytes.len())?;
+        host.bytes_mut().copy_from_slice(bytes);
+        self.transfer(to, &mut host, None)
+    }
+
+    /// Submits a transfer whose host memory the caller gets back.
+    fn round_trip<R>(
+        &mut self,
+        device: &Access<'_>,
+        host: &mut Staging,
+        finish: Finish<R>,
+    ) -> Result<Transfer<R>> {
+        let core = self.stream.core();
+        check_same_runtime(core, &host.core, "pinned memory")?;
+        let claim = Claim { core: core.clone(), key: core.lock()?.engine.add_claim(), bytes: device.bytes };
+        let completion = self.transfer(device, host, Some(claim.key))?;
+        Ok(Transfer { completion, claim, finish })
+    }
+}
+
+fn to_vec<T: Pod>(host: Staging, len: usize) -> Result<Vec<T>> {
+    let mut elements = zeroed(len)?;
+    if !host.bytes().is_empty() {
+        bytemuck::cast_slice_mut(&mut elements).copy_from_slice(host.bytes());
+    }
+    Ok(elements)
+}
+
+impl Op<'_> {
+    /// As [`Stream::upload_to`].
+    pub fn upload_to<T: Pod>(self, data: impl AsRef<[T]>, to: &Buffer<T>) -> Result<Completion> {
+        let (data, to_all) = (data.as_ref(), to.overwrite());
+        check_lengths(data.len(), to.len())?;
+        self.finish(|draft| {
+            draft.add(&to_all)?;
+            draft.upload(bytemuck::try_cast_slice(data).unwrap_or_default(), &to_all)
+        })
+    }
+
+    /// As [`Stream::download`].
+    pub fn download<T: Pod>(self, from: &Buffer<T>) -> Result<Transfer<Vec<T>>> {
+        self.finish(|draft| {
+            draft.add(&from.read())?;
+            let mut host = Staging::new(draft.stream.core(), from.region().len)?;
+            draft.round_trip(&from.read(), &mut host, Finish { convert: to_vec, len: from.len() })
+        })
+    }
+
+    /// As [`Stream::upload_pinned`].
+    pub fn upload_pinned<T: Pod>(self, from: Pinned<T>, to: &Buffer<T>) -> PinnedResult<T> {
+        let lengths = check_lengths(from.len(), to.len());
+        self.move_pinned(lengths, from, &to.overwrite())
+    }
+
+    /// As [`Stream::download_pinned`].
+    pub fn download_pinned<T: Pod>(self, from: &Buffer<T>, to: Pinned<T>) -> PinnedResult<T> {
+        let lengths = check_lengths(from.len(), to.len());
+        self.move_pinned(lengths, to, &from.read())
+    }
+
+    fn move_pinned<T>(
+        self,
+        lengths: Result<()>,
+        mut host: Pinned<T>,
+        device: &Access<'_>,
+    ) -> PinnedResult<T> {
+        let finish = Finish { convert: |memory, _| Ok(Pinned { memory, element: PhantomData }), len: 0 };
+        let submitted = self.finish(|draft| {
+            lengths?;
+            draft.add(device)?;
+            draft.round_trip(device, &mut host.memory, finish)
+        });
+        submitted.map_err(|error| Refused::new(error, host))
+    }
+}
+
+type PinnedResult<T> = Result<Transfer<Pinned<T>>, Refused<Pinned<T>>>;
+
+impl Stream {
+    /// Starts copying pinned memory to a buffer of the same length. The transfer gives the memory back.
+    #[track_caller]
+    pub fn upload_pinned<T: Pod>(&self, from: Pinned<T>, to: &Buffer<T>) -> PinnedResult<T> {
+        self.op("upload").upload_pinned(from, to)
+    }
+
+    /// Starts copying a buffer to pinned memory of the same length. The transfer gives the memory back.
+    #[track_caller]
+    pub fn download_pinned<T: Pod>(&self, from: &Buffer<T>, to: Pinned<T>) -> PinnedResult<T> {
+        self.op("download").download_pinned(from, to)
+    }
+}
+
+/// The right to a transfer's host memory once it has finished.
+struct Claim {
+    core: Arc<Core>,
+    key: TransferKey,
+    bytes: usize,
+}
+
+impl Claim {
+    fn redeem(&self) -> Result<Staging> {
+        if self.bytes == 0 {
+            return Ok(Staging { core: self.core.clone(), block: None });
+        }
+        let block = self.core.lock()?.engine.take_claim(self.key);
+        let gone = || {
+            Error::new(
+                ErrorKind::ShutDown,
+                "the transfer's memory is gone: it was taken already, or released by shutdown",
+            )
+        };
+        Ok(Staging::from_block(&self.core, block.ok_or_else(gone)?))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.core.on_drop(|locked| {
+            if let Some(block) = locked.engine.take_claim(self.key) {
+                locked.engine.give_back_host(block);
+            }
+        });
+    }
+}
+
+struct Finish<R> {
+    convert: fn(Staging, usize) -> Result<R>,
+    len: usize,
+}
+
+/// A copy between host and device that ends by giving a value. It can be waited for or awaited. Dropping it
+/// cancels nothing, and its host memory goes back to the pool when the copy ends.
+#[must_use = "wait for a transfer, or await it, to get its value"]
+pub struct Transfer<R> {
+    completion: Completion,
+    claim: Claim,
+    finish: Finish<R>,
+}
+
+impl<R> Transfer<R> {
+    /// The copy's completion, for timeouts, queries and callbacks.
+    pub fn completion(&self) -> &Completion {
+        &self.completion
+    }
+
+    /// Waits for the copy, and gives its value.
+    pub fn wait(self) -> Result<R> {
+        self.completion.wait()?;
+        self.value()
+    }
+
+    fn value(&self) -> Result<R> {
+        (self.finish.convert)(self.claim.redeem()?, self.finish.len)
+    }
+}
+
+impl<R> fmt::Debug for Transfer<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transfer").field("bytes", &self.claim.bytes).finish_non_exhaustive()
+    }
+}
+
+impl<R> IntoFuture for Transfer<R> {
+    type Output = Result<R>;
+    type IntoFuture = TransferFuture<R>;
+
+    fn into_future(self) -> TransferFuture<R> {
+        TransferFuture { done: self.completion.clone().into_future(), transfer: self }
+    }
+}
+
+/// An awaited [`Transfer`]. It works on any executor, and is safe to drop at any moment.
+#[derive(Debug)]
+#[must_use = "futures do nothing unless they are awaited"]
+pub struct TransferFuture<R> {
+    done: CompletionFuture,
+    transfer: Transfer<R>,
+}
+
+impl<R> Future for TransferFuture<R> {
+    type Output = Result<R>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<R>> {
+        let Self { done, transfer } = self.get_mut();
+        Pin::new(done).poll(context).map(|done| done.and_then(|()| transfer.value()))
+    }
+}

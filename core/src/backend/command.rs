@@ -1,0 +1,144 @@
+//! What the runtime asks a backend to put on a stream.
+
+use std::panic::Location;
+use std::time::Duration;
+
+use super::{HostMemory, RawEvent, RawGraph, RawKernel, RawStream, Region};
+use crate::engine::Use;
+use crate::{Grid, Kernel};
+
+/// Waits, then work, then perhaps an event, all on one stream.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Command<'a> {
+    /// Where it all goes.
+    pub stream: RawStream,
+    /// Recorded events, of any device, that the work and all later work on the stream must follow.
+    pub waits: &'a [RawEvent],
+    /// What to do.
+    pub work: Work<'a>,
+    /// Whether an event must follow the work.
+    pub record: Record,
+    /// The operation's name, for diagnostics.
+    pub name: &'a str,
+    /// Where the operation was submitted, for diagnostics.
+    pub location: &'static Location<'static>,
+    /// How long a simulated device should take, if the user said.
+    pub takes: Option<Duration>,
+    pub(crate) uses: &'a [Use],
+}
+
+impl Command<'_> {
+    /// The device bytes that the work touches, none of them empty, for backends that check.
+    pub fn accesses(&self) -> impl Iterator<Item = (Region, Mode)> {
+        self.uses.iter().map(|used| (used.region, used.mode))
+    }
+}
+
+/// How an operation uses a range of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Mode {
+    /// It only reads them.
+    Read,
+    /// It may read them and may write them.
+    Write,
+    /// It writes all of them, and reads none first.
+    Overwrite,
+}
+
+impl Mode {
+    /// Whether the bytes may change.
+    #[inline]
+    pub fn writes(self) -> bool {
+        self != Self::Read
+    }
+}
+
+/// Whether [`Backend::submit`](super::Backend::submit) must return an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record {
+    /// No event.
+    No,
+    /// A new event.
+    New,
+    /// An event of this device that the runtime no longer needs comes with the request. The backend
+    /// records it again, or releases it and makes another. If the call fails, it stays the runtime's.
+    Reuse(RawEvent),
+}
+
+/// The work of a command. Copies and fills are never empty, and a grid always has threads.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Work<'a> {
+    /// Only the waits and the event.
+    Nothing,
+    /// As `Nothing`, for a real driver: user code has just put work with the command's accesses on the
+    /// stream.
+    Foreign,
+    /// A kernel launch.
+    #[non_exhaustive]
+    Launch {
+        /// The kernel's description.
+        kernel: &'a Kernel,
+        /// What [`Backend::load`](super::Backend::load) made of it on this device.
+        loaded: RawKernel,
+        /// The shape of the launch.
+        grid: Grid,
+        /// The arguments, which are valid only during the call.
+        args: &'a [Argument<'a>],
+    },
+    /// A copy between regions of one size that do not overlap. One of them may be on another device.
+    #[non_exhaustive]
+    Copy {
+        /// The source.
+        from: Region,
+        /// The target.
+        to: Region,
+    },
+    /// Repeats a pattern of 1 to 128 bytes, whose length divides the region's.
+    #[non_exhaustive]
+    Fill {
+        /// The target. Its offset may have any alignment.
+        to: Region,
+        /// The pattern, which is valid only during the call.
+        pattern: &'a [u8],
+    },
+    /// Copies the first `to.len` bytes of host memory to the device.
+    #[non_exhaustive]
+    Upload {
+        /// The source.
+        from: Host<'a>,
+        /// The target.
+        to: Region,
+    },
+    /// Copies device memory to the first `from.len` bytes of host memory.
+    #[non_exhaustive]
+    Download {
+        /// The source.
+        from: Region,
+        /// The target.
+        to: Host<'a>,
+    },
+    /// Launches a graph from [`Backend::end_capture`](super::Backend::end_capture).
+    Graph(RawGraph),
+}
+
+/// One argument of a kernel.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Argument<'a> {
+    /// Device memory. The kernel may touch less of it; [`Command::accesses`] says what.
+    Buffer(Region, Mode),
+    /// A value's bytes, which may have any alignment.
+    Scalar(&'a [u8]),
+}
+
+/// The host side of a transfer. It stays in place and untouched until the command has finished.
+#[derive(Debug)]
+pub enum Host<'a> {
+    /// Memory from [`Backend::alloc_host`](super::Backend::alloc_host).
+    Pinned(&'a mut dyn HostMemory),
+    /// Ordinary memory, used when the pinned budget is spent. The call may block.
+    Pageable(&'a mut [u8]),
+}

@@ -1,0 +1,319 @@
+//! The life of a buffer, and the dependencies that its uses create.
+//!
+//! Invariant: a buffer is released only when no handle, graph or held operation refers to it, so every use
+//! that its memory carries away has been issued.
+
+use std::any::Any;
+
+use super::clock::{Frontier, Point, Slot};
+use super::hazards::{Hazards, Touch};
+use super::streams::Progress;
+use super::{BlockKey, BufferKey, Chore, Deps, Engine, Spans, TimelineKey, Use, Why};
+use crate::backend::RawMemory;
+use crate::error::Site;
+use crate::{Allocation, Error, ErrorKind, Name, Result};
+
+pub(crate) type Owner = Box<dyn Any + Send>;
+
+/// Memory that belongs to other code, and how to give it back.
+pub(crate) struct Foreign {
+    pub owner: Owner,
+    pub release: Box<dyn FnOnce(Owner) + Send>,
+}
+
+pub(crate) enum Storage {
+    Empty,
+    Block(BlockKey),
+    Foreign(Box<Foreign>),
+}
+
+/// How hard to look for a free block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Search {
+    /// Only where it is cheap.
+    Quick,
+    /// Everywhere, for a block that needs no wait.
+    Thorough,
+    /// Also among blocks that other streams still use.
+    BehindWait,
+}
+
+pub(super) struct Buffer {
+    pub hazards: Hazards,
+    /// The last uses of the memory by its previous owners.
+    inherited: Frontier,
+    pub bytes: usize,
+    pub device: u32,
+    refs: u32,
+    /// The stream of the last use, and whether there has been more than one.
+    user: Option<Slot>,
+    crossed: bool,
+    frozen: bool,
+    lent: bool,
+    pub whole_object: bool,
+    /// For a promised buffer, the timeline that reaches 1 when it is filled.
+    pub gate: Option<TimelineKey>,
+    pub poison: Option<Box<Spans<Error>>>,
+    storage: Storage,
+    name: Option<Name>,
+    site: Site,
+}
+
+impl Buffer {
+    pub fn describe(&self) -> String {
+        match &self.name {
+            Some(name) => format!("buffer `{name}`"),
+            None => format!("the buffer from {}", self.site),
+        }
+    }
+}
+
+/// What tracking an operation's uses found.
+#[derive(Default)]
+pub(crate) struct Tracked {
+    pub deps: Deps,
+    /// It writes a buffer that several streams use, so another stream is likely to want its event.
+    pub shared_write: bool,
+    /// It uses a promised buffer that may not be filled yet.
+    pub gated: bool,
+}
+
+impl Engine {
+    #[inline]
+    pub fn find_block(&mut self, slot: Slot, bytes: usize, search: Search) -> Option<BlockKey> {
+        let progress = Progress { finished: &self.finished, streams: &self.streams };
+        self.devices[self.streams[slot.index()].device()].pool.take(bytes, slot, search, progress)
+    }
+
+    /// Ends a pool's growth by `size`, and takes a block for `bytes` from the new memory, if there is any.
+    pub fn finish_growth(
+        &mut self,
+        device: usize,
+        size: usize,
+        memory: Option<RawMemory>,
+        bytes: usize,
+    ) -> Option<BlockKey> {
+        self.memory_changed();
+        let progress = Progress { finished: &self.finished, streams: &self.streams };
+        self.devices[device].pool.finish_growth(size, memory, bytes, progress)
+    }
+
+    /// Gives the driver every segment of a device's pool that is free and finished. Returns their size.
+    pub fn shed_segments(&mut self, device: usize) -> usize {
+        let progress = Progress { finished: &self.finished, streams: &self.streams };
+        let idle = self.devices[device].pool.shed(progress);
+        let bytes = idle.iter().map(|&(_, bytes)| bytes).sum();
+        idle.into_iter().for_each(|(memory, bytes)| self.add_chore(Chore::Free(memory, bytes)));
+        bytes
+    }
+
+    #[inline]
+    pub fn add_buffer(&mut self, device: u32, bytes: usize, storage: Storage, site: Site) -> BufferKey {
+        let pool = &mut self.devices[device as usize].pool;
+        let inherited = match &storage {
+            Storage::Block(block) => pool.hand_out(*block, bytes),
+            Storage::Foreign(_) => {
+                self.watch.background += 1;
+                self.needs_attention = true;
+                Frontier::default()
+            }
+            Storage::Empty => Frontier::default(),
+        };
+        self.buffers.insert(Buffer {
+            hazards: Hazards::default(),
+            inherited,
+            bytes,
+            device,
+            refs: 1,
+            user: None,
+            crossed: false,
+            frozen: false,
+            lent: false,
+            whole_object: pool.whole_objects(),
+            gate: None,
+            poison: None,
+            storage,
+            name: None,
+            site,
+        })
+    }
+
+    pub(super) fn retain_buffer(&mut self, key: BufferKey) {
+        self.buffers[key].refs += 1;
+    }
+
+    #[inline]
+    pub fn release_buffer(&mut self, key: BufferKey) {
+        let Some(buffer) = self.buffers.get_mut(key) else { return };
+        buffer.refs -= 1;
+        if buffer.refs > 0 {
+            return;
+        }
+        let mut last = std::mem::take(&mut buffer.inherited);
+        buffer.hazards.last_uses(&self.finished, &mut last);
+        if buffer.frozen {
+            // Its reads left no trace, so any stream may be reading it.
+            self.frozen_buffers -= 1;
+            for (index, stream) in self.streams.iter().enumerate() {
+                last.add(Slot(index as u16).at(stream.issued));
+            }
+        }
+        last.forget(&self.finished);
+        self.poisoned_buffers -= usize::from(buffer.poison.is_some());
+        let (device, bytes, gate) = (buffer.device as usize, buffer.bytes, buffer.gate);
+        let storage = std::mem::replace(&mut buffer.storage, Storage::Empty);
+        self.buffers.remove(key);
+        match storage {
+            Storage::Empty => {}
+            Storage::Block(block) => {
+                let progress = Progress { finished: &self.finished, streams: &self.streams };
+                self.devices[device].pool.give_back(block, bytes, last, progress);
+                if self.devices[device].pool.passes_through() {
+                    self.shed_segments(device);
+                }
+                self.memory_changed();
+            }
+            Storage::Foreign(foreign) => self.release_foreign_after(foreign, last, Slot::default()),
+        }
+        if let Some(gate) = gate {
+            self.release_timeline(gate);
+        }
+    }
+
+    /// Releases every buffer, whatever refers to it. All work has finished.
+    pub fn release_all_buffers(&mut self) {
+        for key in self.buffers.keys().collect::<Vec<_>>() {
+            self.buffers[key].refs = 1;
+            self.release_buffer(key);
+        }
+    }
+
+    /// Refuses accesses that the state of their buffers forbids.
+    #[inline]
+    pub fn check_uses(&self, uses: &[Use]) -> Result<()> {
+        if self.frozen_buffers + self.lent_buffers == 0 {
+            return Ok(());
+        }
+        for used in uses.iter().filter(|used| used.mode.writes() || self.lent_buffers > 0) {
+            let buffer = &self.buffers[used.buffer];
+            if buffer.lent {
+                return Err(lent(buffer));
+            }
+            if buffer.frozen && used.mode.writes() && !used.fulfils {
+                return Err(Error::invalid(format!(
+                    "{} is frozen, and cannot be written",
+                    buffer.describe()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the uses of the operation at `point`, and finds what it must follow.
+    #[inline]
+    pub(super) fn track(&mut self, point: Point, uses: &[Use], tracked: &mut Tracked) {
+        let slot = point.slot();
+        let stream = &self.streams[slot.index()];
+        let finished = &self.finished;
+        let mut follow = |earlier: Point, why| {
+            if earlier.slot() != slot && !stream.clock.covers(earlier) && !finished.covers(earlier) {
+                tracked.deps.add(earlier, why);
+            }
+        };
+        for used in uses {
+            let key = used.buffer;
+            let buffer = &mut self.buffers[key];
+            if !buffer.inherited.is_empty() {
+                buffer.inherited.forget(finished);
+                buffer.inherited.points().for_each(|earlier| follow(earlier, Why::Reuse(key)));
+            }
+            if used.fulfils {
+                buffer.hazards.keep_alive_for(point);
+                continue;
+            }
+            tracked.gated |= buffer.gate.is_some();
+            let mut conflict = |earlier, hazard| follow(earlier, Why::Hazard(hazard, key));
+            let range = if buffer.whole_object { 0..buffer.bytes } else { used.range() };
+            if buffer.frozen {
+                buffer.hazards.peek(range, &mut conflict);
+                continue;
+            }
+            let writes = used.mode.writes();
+            let touch = Touch { by: point, writes, remote: buffer.device != stream.raw.device() };
+            if range.len() == buffer.bytes {
+                buffer.hazards.touch_whole(touch, &mut conflict);
+            } else {
+                buffer.hazards.touch_part(range, touch, finished, &mut conflict);
+            }
+            buffer.crossed |= buffer.user.replace(slot).is_some_and(|previous| previous != slot);
+            tracked.shared_write |= writes & buffer.crossed;
+        }
+    }
+
+    pub fn name_buffer(&mut self, key: BufferKey, name: Name) {
+        if let Some(buffer) = self.buffers.get_mut(key) {
+            buffer.name = Some(name);
+        }
+    }
+
+    pub fn freeze(&mut self, key: BufferKey) -> Result<()> {
+        let buffer = &mut self.buffers[key];
+        if buffer.lent {
+            return Err(lent(buffer));
+        }
+        self.frozen_buffers += usize::from(!std::mem::replace(&mut buffer.frozen, true));
+        Ok(())
+    }
+
+    pub fn is_frozen(&self, key: BufferKey) -> bool {
+        self.buffers[key].frozen
+    }
+
+    pub fn set_lent(&mut self, key: BufferKey, lent: bool) {
+        if self.buffers.get_mut(key).is_some_and(|buffer| std::mem::replace(&mut buffer.lent, lent) != lent) {
+            self.lent_buffers = if lent { self.lent_buffers + 1 } else { self.lent_buffers - 1 };
+        }
+    }
+
+    pub fn check_nothing_lent(&self) -> Result<()> {
+        self.buffers.values().find(|buffer| buffer.lent).map_or(Ok(()), |buffer| Err(lent(buffer)))
+    }
+
+    pub fn gate_buffer(&mut self, key: BufferKey, gate: TimelineKey) {
+        self.retain_timeline(gate);
+        self.buffers[key].gate = Some(gate);
+    }
+
+    pub fn is_owned_by<O: Any>(&self, key: BufferKey) -> bool {
+        matches!(&self.buffers[key].storage, Storage::Foreign(foreign) if foreign.owner.is::<O>())
+    }
+
+    /// Takes imported memory out of a buffer that only one handle refers to.
+    pub fn take_foreign(&mut self, key: BufferKey) -> Option<Box<Foreign>> {
+        let buffer = self.buffers.get_mut(key).filter(|buffer| buffer.refs == 1)?;
+        match std::mem::replace(&mut buffer.storage, Storage::Empty) {
+            Storage::Foreign(foreign) => {
+                self.watch.background -= 1;
+                Some(foreign)
+            }
+            other => {
+                buffer.storage = other;
+                None
+            }
+        }
+    }
+
+    /// The buffers that hold pool memory, largest first.
+    pub fn allocations(&self) -> Vec<Allocation> {
+        let pooled = self.buffers.values().filter(|buffer| matches!(buffer.storage, Storage::Block(_)));
+        let mut all: Vec<_> = pooled
+            .map(|b| Allocation { name: b.name.clone(), location: b.site, device: b.device, bytes: b.bytes })
+            .collect();
+        all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
+        all
+    }
+}
+
+fn lent(buffer: &Buffer) -> Error {
+    Error::new(ErrorKind::Busy, format!("{} is exported; drop its guard first", buffer.describe()))
+}

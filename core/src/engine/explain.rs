@@ -1,0 +1,173 @@
+//! Says why work is stuck, by following each stream's first unissued operation to what it waits for.
+
+use std::fmt::Write;
+
+use super::clock::Point;
+use super::{Engine, Reach, ThreadToken, TimelineKey, Turn, Wants};
+
+/// A message names this many links at each end of a long chain.
+const SHOWN: usize = 8;
+
+enum Link {
+    /// An operation behind the first unissued one of its stream.
+    Queued(Point),
+    /// An operation that follows an unissued one.
+    Follows(Point),
+    /// An operation, or the host, waits for a value; the next link is the signal, if there is one.
+    Value(Option<Point>, TimelineKey, u64),
+    OnDevice(Point),
+    Throttled(Point),
+    Issuing(Point),
+    OnThisThread(Point),
+    Cycle(Point),
+}
+
+struct Chain {
+    links: Vec<Link>,
+    /// No signal that could still be submitted would break the chain.
+    unbreakable: bool,
+}
+
+impl Engine {
+    fn chain(
+        &self,
+        mut next: Option<Point>,
+        value: Option<(TimelineKey, u64)>,
+        thread: ThreadToken,
+    ) -> Chain {
+        let mut chain = Chain { links: Vec::new(), unbreakable: true };
+        if let Some((key, value)) = value {
+            next = self.follow_value(&mut chain, None, key, value);
+        }
+        let mut visited = vec![false; self.streams.len()];
+        while let Some(point) = next.take() {
+            if self.is_issued(point) {
+                chain.links.push(Link::OnDevice(point));
+                break;
+            }
+            let stream = &self.streams[point.slot().index()];
+            let front = point.slot().at(stream.issued + 1);
+            if point != front {
+                chain.links.push(Link::Queued(point));
+            }
+            if std::mem::replace(&mut visited[point.slot().index()], true) {
+                chain.links.push(Link::Cycle(front));
+                break;
+            }
+            match stream.turn {
+                Turn::Behind(earlier) => {
+                    chain.links.push(Link::Follows(front));
+                    next = Some(earlier);
+                }
+                Turn::Gated => {
+                    let open = |&&(key, value): &&_| {
+                        matches!(self.reach(key, value), Reach::Unissued(_) | Reach::Unsignalled)
+                    };
+                    if let Some(&(key, value)) = self.held[stream.held[0]].order.waits.iter().find(open) {
+                        next = self.follow_value(&mut chain, Some(front), key, value);
+                    }
+                }
+                Turn::Running(owner) | Turn::Reserved(owner) if owner == thread => {
+                    chain.links.push(Link::OnThisThread(front));
+                }
+                Turn::Throttled => chain.links.push(Link::Throttled(front)),
+                _ => chain.links.push(Link::Issuing(front)),
+            }
+        }
+        chain
+    }
+
+    fn follow_value(
+        &self,
+        chain: &mut Chain,
+        by: Option<Point>,
+        key: TimelineKey,
+        value: u64,
+    ) -> Option<Point> {
+        let timeline = &self.timelines[key];
+        chain.links.push(Link::Value(by, key, value));
+        chain.unbreakable &= timeline.closed.is_some() && timeline.unissued.range(value..).nth(1).is_none();
+        match self.reach(key, value) {
+            Reach::Issued(point) | Reach::Unissued(point) => Some(point),
+            _ => None,
+        }
+    }
+
+    fn chains<'a>(&'a self, wants: &'a Wants, thread: ThreadToken) -> impl Iterator<Item = Chain> + 'a {
+        // A wait for a value lists its signal's point too, and the value tells the whole story.
+        let points = wants.points.iter().filter(|_| wants.values.is_empty());
+        let values = wants.values.iter().map(move |&value| self.chain(None, Some(value), thread));
+        values.chain(points.map(move |&point| self.chain(Some(point), None, thread)))
+    }
+
+    /// Whether nothing that any thread could do would end this wait.
+    pub fn is_hopeless(&self, wants: &Wants, thread: ThreadToken) -> bool {
+        let hopeless = |chain: Chain| {
+            chain.unbreakable && matches!(chain.links.last(), Some(Link::Cycle(_) | Link::OnThisThread(_)))
+        };
+        let any = !wants.points.is_empty() || !wants.values.is_empty();
+        any && !wants.memory && self.chains(wants, thread).all(hopeless)
+    }
+
+    /// One line for each link between a waiter and whatever holds it up.
+    pub fn explain(&self, wants: &Wants, thread: ThreadToken) -> String {
+        let mut text = String::new();
+        for Chain { links, .. } in self.chains(wants, thread).take(SHOWN) {
+            for (index, link) in links.iter().enumerate() {
+                if index < SHOWN || index + SHOWN >= links.len() {
+                    let _ = write!(text, "\n  {}", self.describe_link(link));
+                } else if index == SHOWN {
+                    let _ = write!(text, "\n  ... {} more ...", links.len() - 2 * SHOWN);
+                }
+            }
+        }
+        text
+    }
+
+    fn describe_link(&self, link: &Link) -> String {
+        let op = |point| self.describe_operation(point);
+        match *link {
+            Link::Queued(point) => format!("{} is queued behind an earlier operation:", op(point)),
+            Link::Follows(point) => format!("{} follows an operation that is not issued:", op(point)),
+            Link::OnDevice(point) => format!("{} is on the device, and has not finished", op(point)),
+            Link::Throttled(point) => format!("{} waits for earlier work on the device to finish", op(point)),
+            Link::Issuing(point) => format!("{} is being issued by another thread", op(point)),
+            Link::OnThisThread(point) => {
+                format!("{} cannot go on until this thread stops waiting", op(point))
+            }
+            Link::Cycle(point) => format!("{} was listed above: this is a cycle", op(point)),
+            Link::Value(by, key, value) => {
+                let timeline = &self.timelines[key];
+                let ending = match self.reach(key, value) {
+                    Reach::Unsignalled => "and no signal for that has been submitted",
+                    _ => "and the signal is to come from:",
+                };
+                let who = by.map_or("the host".into(), op);
+                format!(
+                    "{who} waits for `{}` to reach {value} (it is at {}), {ending}",
+                    timeline.name, timeline.value
+                )
+            }
+        }
+    }
+
+    /// The name and site of an unfinished operation.
+    pub(super) fn label_of(&self, point: Point) -> Option<(&crate::Name, crate::error::Site)> {
+        let stream = &self.streams[point.slot().index()];
+        let from_front = point.position().checked_sub(self.finished.get(point.slot()) + 1)?;
+        if let Some((name, site)) = stream.labels.get(from_front as usize) {
+            return Some((name, site));
+        }
+        let from_back = (stream.submitted - point.position()) as usize;
+        let label = &self.held[stream.held[stream.held.len().checked_sub(from_back + 1)?]].label;
+        Some((&label.name, label.site))
+    }
+
+    fn describe_operation(&self, point: Point) -> String {
+        let stream = &self.streams[point.slot().index()].name;
+        match self.label_of(point) {
+            Some((name, site)) => format!("`{name}` on stream `{stream}` ({site})"),
+            None => format!("an operation on stream `{stream}`"),
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Takes operations in, and holds on the host those that cannot be issued yet.
+//!
+//! Only the first held operation of a stream waits for anything, and it is registered with just what it
+//! waits for. A change therefore wakes the streams that it concerns and scans nothing. Ready work goes
+//! through a queue, so chains of any length use constant stack.
+
+use std::cmp::Reverse;
+
+use super::buffers::Tracked;
+use super::clock::{Point, Slot};
+use super::{Engine, Kind, Label, Order, Outcome, Reach, Task, ThreadToken, Turn, Use, Why};
+use crate::{Error, Result};
+
+/// An operation that waits on the host.
+pub(crate) struct Held {
+    pub label: Label,
+    pub uses: Vec<Use>,
+    pub tracked: Tracked,
+    pub order: Order,
+    pub task: Task,
+    pub outcome: Outcome,
+    /// Why it will be skipped, if that is known already.
+    pub failure: Option<Error>,
+    /// How many of its timeline waits are registered, once it has come to the front.
+    pub(super) open_gates: Option<usize>,
+}
+
+impl Engine {
+    /// Refuses an operation that cannot be accepted. Nothing after this can refuse it.
+    #[inline]
+    pub fn check(&self, slot: Slot, uses: &[Use], order: Option<&Order>) -> Result<()> {
+        if self.failures.any_lost {
+            self.check_device(self.streams[slot.index()].raw.device())?;
+        }
+        self.check_uses(uses)?;
+        order.map_or(Ok(()), |order| self.check_signals(&order.signals))
+    }
+
+    /// Gives an operation its position and finds its hazards. `claim` or `hold` must follow.
+    #[inline]
+    pub fn submit(&mut self, slot: Slot, uses: &[Use], tracked: &mut Tracked) -> Point {
+        let stream = &mut self.streams[slot.index()];
+        stream.submitted += 1;
+        let point = slot.at(stream.submitted);
+        self.counters.operations += 1;
+        self.track(point, uses, tracked);
+        point
+    }
+
+    /// Takes the stream's turn for the operation just submitted, if it can be issued now.
+    #[inline]
+    pub fn claim(&mut self, slot: Slot, tracked: &Tracked, turn: Turn) -> bool {
+        let now = !tracked.gated
+            && self.is_open(slot)
+            && tracked.deps.0.iter().all(|dep| self.is_issued(dep.point));
+        if now {
+            self.streams[slot.index()].turn = turn;
+        }
+        now
+    }
+
+    /// Keeps the operation just submitted until it can be issued.
+    pub fn hold(
+        &mut self,
+        point: Point,
+        label: Label,
+        uses: &[Use],
+        mut tracked: Tracked,
+        mut order: Order,
+        task: Task,
+    ) -> Outcome {
+        let slot = point.slot();
+        uses.iter().for_each(|used| self.retain_buffer(used.buffer));
+        if tracked.gated {
+            self.add_gates(uses, &mut order);
+        }
+        order.waits.iter().chain(&order.signals).for_each(|&(key, _)| self.retain_timeline(key));
+        let lower_signals = self.add_signals(point, &order.signals);
+        for (earlier, why) in
+            order.after.iter().map(|&(earlier, _)| (earlier, Why::After)).chain(lower_signals)
+        {
+            if !self.follows(slot, earlier) {
+                tracked.deps.add(earlier, why);
+            }
+        }
+        if let Some(object) = task.object() {
+            self.objects[object].1 += 1;
+        }
+        self.watch.background += usize::from(task.kind() == Kind::Defer);
+        self.needs_attention = true;
+        let outcome = Outcome::default();
+        let key = self.held.insert(Held {
+            label,
+            uses: uses.to_vec(),
+            tracked,
+            order,
+            task,
+            outcome: outcome.clone(),
+            failure: None,
+            open_gates: None,
+        });
+        let stream = &mut self.streams[slot.index()];
+        stream.held.push_back(key);
+        if stream.turn == Turn::Clear {
+            self.advance(slot);
+        }
+        outcome
+    }
+
+    /// Makes an operation wait for the promised buffers that it uses.
+    fn add_gates(&mut self, uses: &[Use], order: &mut Order) {
+        for used in uses.iter().filter(|used| !used.fulfils) {
+            let Some(gate) = self.buffers[used.buffer].gate else { continue };
+            if let Reach::Reached = self.reach(gate, 1) {
+                self.buffers[used.buffer].gate = None;
+                self.release_timeline(gate);
+            } else if order.waits.last() != Some(&(gate, 1)) {
+                order.waits.push((gate, 1));
+            }
+        }
+    }
+
+    /// Decides what the stream's next operation waits for. The stream is registered nowhere, except with
+    /// timelines if it is `Gated`.
+    pub(super) fn advance(&mut self, slot: Slot) {
+        let turn = self.next_turn(slot);
+        match turn {
+            Turn::Behind(point) => {
+                self.streams[point.slot().index()].followers.push(Reverse((point.position(), slot)));
+            }
+            Turn::Throttled => self.throttled_streams += 1,
+            Turn::Ready => self.ready.push_back(slot),
+            Turn::ReadyClosure => self.ready_closures.push_back(slot),
+            _ => {}
+        }
+        self.streams[slot.index()].turn = turn;
+        self.needs_attention = true;
+        self.changed();
+    }
+
+    fn next_turn(&mut self, slot: Slot) -> Turn {
+        let Some(&key) = self.streams[slot.index()].held.front() else { return Turn::Clear };
+        if self.held[key].open_gates.is_none() {
+            self.open_gates(slot, key);
+        }
+        let held = &self.held[key];
+        if held.open_gates != Some(0) {
+            if held.failure.is_none() && self.streams[slot.index()].lost_after.is_none() {
+                return Turn::Gated;
+            }
+            self.abandon_gates(slot, key);
+        }
+        // Even an operation that will be skipped keeps its place, so that failure spreads in program order.
+        let held = &self.held[key];
+        if let Some(dep) = held.tracked.deps.0.iter().find(|dep| !self.is_issued(dep.point)) {
+            return Turn::Behind(dep.point);
+        }
+        match held.task {
+            _ if self.over_limit(slot).is_some() => Turn::Throttled,
+            Task::Caller(thread) => Turn::Reserved(thread),
+            Task::Defer(..) => Turn::ReadyClosure,
+            _ => Turn::Ready,
+        }
+    }
+
+    /// Wakes the streams that were behind positions which are now issued.
+    #[inline]
+    pub(super) fn release_followers(&mut self, slot: Slot) {
+        loop {
+            let stream = &mut self.streams[slot.index()];
+            match stream.followers.peek() {
+                Some(&Reverse((position, follower))) if position <= stream.issued => {
+                    stream.followers.pop();
+                    self.advance(follower);
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Takes an operation that any thread may issue, and its stream's turn.
+    pub fn take_ready(&mut self) -> Option<(Slot, Held)> {
+        let slot = self.ready.pop_front()?;
+        Some((slot, self.take_front(slot, Turn::Issuing)))
+    }
+
+    /// Takes a deferred closure that can run, and its stream's turn.
+    pub fn take_closure(&mut self, thread: ThreadToken) -> Option<(Slot, Held)> {
+        let slot = self.ready_closures.pop_front()?;
+        self.watch.background -= 1;
+        Some((slot, self.take_front(slot, Turn::Running(thread))))
+    }
+
+    /// Whether the operation at `point`, which its caller issues, is ready.
+    pub fn is_reserved_for(&self, point: Point) -> bool {
+        let stream = &self.streams[point.slot().index()];
+        matches!(stream.turn, Turn::Reserved(_)) && stream.issued + 1 == point.position()
+    }
+
+    pub fn take_front(&mut self, slot: Slot, turn: Turn) -> Held {
+        let stream = &mut self.streams[slot.index()];
+        stream.turn = turn;
+        let key = stream.held.pop_front().expect("a ready stream has a held operation");
+        // Submitters wait while a stream is `Ready`, but not while it runs user code.
+        self.changed();
+        self.held.remove(key).expect("held keys are live")
+    }
+
+    /// Fails the operation at `point`, whose caller cannot wait for its turn any longer.
+    pub fn cancel(&mut self, point: Point, error: Error) {
+        let slot = point.slot();
+        let stream = &self.streams[slot.index()];
+        let index = stream.held.len() - 1 - (stream.submitted - point.position()) as usize;
+        let held = &mut self.held[stream.held[index]];
+        held.task = Task::Nothing;
+        held.failure.get_or_insert(error);
+        if index == 0 && matches!(stream.turn, Turn::Gated | Turn::Reserved(_)) {
+            self.advance(slot);
+        }
+    }
+
+    pub fn has_ready_work(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Whether some held operation will be issued without another signal.
+    pub fn is_moving(&self) -> bool {
+        self.streams.iter().any(|stream| !matches!(stream.turn, Turn::Clear | Turn::Gated | Turn::Behind(_)))
+    }
+}

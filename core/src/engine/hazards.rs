@@ -1,0 +1,156 @@
+//! Finds the earlier operations that an access to one buffer must follow.
+//!
+//! Whole-buffer accesses and partial ones are kept in two layers, so a whole-buffer access never walks
+//! the intervals. A point may be reported although a later one already follows it; the clocks drop those.
+
+use std::ops::Range;
+
+use super::clock::{Clock, Frontier, Point};
+use super::spans::Spans;
+
+/// Finished intervals are dropped when there are this many, or twice as many as the last time.
+const FIRST_SWEEP: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hazard {
+    ReadAfterWrite,
+    WriteAfterRead,
+    WriteAfterWrite,
+}
+
+/// One access, as the hazards see it.
+#[derive(Clone, Copy)]
+pub(crate) struct Touch {
+    pub by: Point,
+    pub writes: bool,
+    /// The writer runs on another device. If that is lost, the writer ends without having followed the
+    /// earlier uses, so they must be remembered beside it.
+    pub remote: bool,
+}
+
+/// The last write of some bytes, and the last read on each stream since.
+#[derive(Clone, Debug, Default)]
+struct Uses {
+    write: Point,
+    reads: Frontier,
+}
+
+impl Uses {
+    #[inline]
+    fn conflicts(&self, writes: bool, follow: &mut impl FnMut(Point, Hazard)) {
+        if writes {
+            follow(self.write, Hazard::WriteAfterWrite);
+            self.reads.points().for_each(|read| follow(read, Hazard::WriteAfterRead));
+        } else {
+            follow(self.write, Hazard::ReadAfterWrite);
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, touch: Touch) {
+        if !touch.writes {
+            return self.reads.add(touch.by);
+        }
+        if touch.remote {
+            self.reads.add(self.write);
+        } else {
+            self.reads.clear();
+        }
+        self.write = touch.by;
+    }
+}
+
+/// The partial accesses since the last write of the whole buffer.
+#[derive(Debug, Default)]
+struct Parts {
+    spans: Spans<Uses>,
+    writes: Frontier,
+    reads: Frontier,
+    sweep_at: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Hazards {
+    whole: Uses,
+    parts: Option<Box<Parts>>,
+}
+
+impl Hazards {
+    #[inline]
+    pub fn touch_whole(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
+        self.whole.conflicts(touch.writes, follow);
+        if let Some(parts) = &self.parts {
+            let hazard = if touch.writes { Hazard::WriteAfterWrite } else { Hazard::ReadAfterWrite };
+            parts.writes.points().for_each(|write| follow(write, hazard));
+            if touch.writes {
+                parts.reads.points().for_each(|read| follow(read, Hazard::WriteAfterRead));
+                if !touch.remote {
+                    self.parts = None;
+                }
+            }
+        }
+        self.whole.note(touch);
+    }
+
+    pub fn touch_part(
+        &mut self,
+        range: Range<usize>,
+        touch: Touch,
+        finished: &Clock,
+        follow: &mut impl FnMut(Point, Hazard),
+    ) {
+        self.whole.conflicts(touch.writes, follow);
+        let parts = self.parts.get_or_insert_default();
+        if touch.writes { &mut parts.writes } else { &mut parts.reads }.add(touch.by);
+        let mut visit = |uses: &mut Uses| {
+            uses.conflicts(touch.writes, follow);
+            uses.note(touch);
+        };
+        if let Some(uses) = parts.spans.exact(&range) {
+            return visit(uses);
+        }
+        parts.spans.cover(range.clone(), visit);
+        if touch.writes && !touch.remote {
+            parts.spans.set(range, Uses { write: touch.by, reads: Frontier::default() });
+        }
+        if parts.spans.len() >= parts.sweep_at.max(FIRST_SWEEP) {
+            parts.spans.retain(|uses| {
+                uses.reads.forget(finished);
+                !(uses.reads.is_empty() && finished.covers(uses.write))
+            });
+            parts.sweep_at = 2 * parts.spans.len();
+        }
+    }
+
+    /// Reports the writes that a read must follow, and leaves no trace of the read.
+    pub fn peek(&self, range: Range<usize>, follow: &mut impl FnMut(Point, Hazard)) {
+        follow(self.whole.write, Hazard::ReadAfterWrite);
+        for (_, uses) in self.parts.iter().flat_map(|parts| parts.spans.overlapping(range.clone())) {
+            follow(uses.write, Hazard::ReadAfterWrite);
+        }
+    }
+
+    /// Notes a use that follows nothing here, so that the buffer outlives it.
+    pub fn keep_alive_for(&mut self, point: Point) {
+        self.whole.reads.add(point);
+    }
+
+    /// Adds every use that has not finished to `last`.
+    #[inline]
+    pub fn last_uses(&self, finished: &Clock, last: &mut Frontier) {
+        let mut add = |point| {
+            if !finished.covers(point) {
+                last.add(point);
+            }
+        };
+        add(self.whole.write);
+        self.whole.reads.points().for_each(&mut add);
+        if let Some(parts) = &self.parts {
+            parts.writes.points().chain(parts.reads.points()).for_each(add);
+        }
+    }
+
+    pub fn intervals(&self) -> usize {
+        self.parts.as_ref().map_or(0, |parts| parts.spans.len())
+    }
+}

@@ -1,0 +1,232 @@
+//! Chooses the waits and the event of the operation whose turn it is, and notes how its issue went.
+//!
+//! A wait is sent only if nothing else implies it (P7): not the stream's clock, not another wait of the same
+//! operation, and not a completion that the host has seen.
+
+use smallvec::SmallVec;
+
+use super::buffers::Tracked;
+use super::clock::{Point, Slot};
+use super::marks::LONGEST_PERIOD;
+use super::streams::WaitNote;
+use super::{Dep, Engine, Held, HostBlock, Kind, Label, MarkKey, Object, Task, Turn, Use};
+use crate::Error;
+use crate::backend::{RawEvent, RawStream, Record};
+
+/// What to send to the driver around one operation's work.
+pub(crate) struct Plan {
+    pub point: Point,
+    pub stream: RawStream,
+    pub waits: SmallVec<[RawEvent; 4]>,
+    pub record: Record,
+    /// The work must not run, for this reason. The waits still go out: later operations count on them.
+    pub skip: Option<Error>,
+    /// The device is lost, so nothing goes out.
+    pub silent: bool,
+    kind: Kind,
+    pinned: SmallVec<[MarkKey; 4]>,
+    spare: Option<MarkKey>,
+}
+
+impl Plan {
+    /// Whether an error from the work is the driver's word. A closure may pass on one from any device.
+    pub fn is_drivers_own(&self) -> bool {
+        !matches!(self.kind, Kind::Run | Kind::Defer)
+    }
+}
+
+/// How an issue went.
+#[derive(Default)]
+pub(crate) struct Issued {
+    pub event: Option<RawEvent>,
+    pub failure: Option<Error>,
+}
+
+impl Engine {
+    /// A stream that needs an event before the next operation on `slot` can be planned.
+    #[inline]
+    pub fn missing_mark(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) -> Option<Slot> {
+        if tracked.deps.0.is_empty() && !may_block || self.streams[slot.index()].lost_after.is_some() {
+            return None;
+        }
+        let mut waits = false;
+        for dep in tracked.deps.0.iter().filter(|dep| !self.follows(slot, dep.point)) {
+            if self.lacks_mark(dep.point) {
+                return Some(dep.point.slot());
+            }
+            waits = true;
+        }
+        // An event recorded late would come behind an operation that blocks, or behind a wait for one, and
+        // its consumer may be the very thing that the blocked operation needs.
+        self.blocking.forget(&self.finished);
+        let blocks = may_block || waits && !self.blocking.is_empty();
+        (blocks && self.lacks_mark(self.last_issued(slot))).then_some(slot)
+    }
+
+    /// Plans the next operation on `slot`. No mark is missing, and `finish` must follow.
+    #[inline]
+    pub fn plan(&mut self, slot: Slot, label: &Label, uses: &[Use], tracked: &Tracked, kind: Kind) -> Plan {
+        let stream = &mut self.streams[slot.index()];
+        stream.labels.push_back((label.name.clone(), label.site));
+        let mut plan = Plan {
+            point: slot.at(stream.issued + 1),
+            stream: stream.raw,
+            waits: SmallVec::new(),
+            record: Record::No,
+            skip: None,
+            silent: stream.lost_after.is_some(),
+            kind,
+            pinned: SmallVec::new(),
+            spare: None,
+        };
+        if self.poisoned_buffers > 0 || self.failures.any_lost {
+            plan.skip = self.inherited_failure(slot, uses);
+            if plan.silent {
+                return plan;
+            }
+        }
+        if !tracked.deps.0.is_empty() {
+            self.choose_waits(&mut plan, &tracked.deps.0);
+        }
+        if label.may_block {
+            self.blocking.add(plan.point);
+        }
+        // The host will wait for a download, and should not have to wait for what comes after it too.
+        let likely_wanted = tracked.shared_write || matches!(kind, Kind::Copy | Kind::Upload);
+        if self.wants_mark(plan.point, likely_wanted) || kind == Kind::Download {
+            self.demand_mark(&mut plan);
+        }
+        plan
+    }
+
+    /// Adds what only a held operation can have to its plan.
+    pub fn plan_held(&mut self, plan: &mut Plan, held: &Held) {
+        let failed_before = || {
+            held.order.after.iter().find_map(|(earlier, outcome)| self.failure_of(*earlier, outcome.as_ref()))
+        };
+        plan.skip = held.failure.clone().or_else(failed_before).or(plan.skip.take());
+        let signals = !held.order.signals.is_empty() && self.live_streams > 1;
+        if !plan.silent && plan.record == Record::No && (signals || self.is_watched(plan.point)) {
+            self.demand_mark(plan);
+        }
+    }
+
+    #[inline]
+    fn demand_mark(&mut self, plan: &mut Plan) {
+        (plan.record, plan.spare) = self.take_spare(plan.stream.device() as usize);
+    }
+
+    #[inline]
+    fn choose_waits(&mut self, plan: &mut Plan, deps: &[Dep]) {
+        let slot = plan.point.slot();
+        let mut needed: SmallVec<[(&Dep, u64, MarkKey); 4]> = SmallVec::new();
+        for dep in deps.iter().filter(|dep| !self.follows(slot, dep.point)) {
+            let (position, key) = self.mark_for(dep.point).expect("missing marks were recorded");
+            needed.push((dep, position, key));
+        }
+        // Each is the earliest mark for its point, so one that covers the point covers the mark too, and no
+        // two cover each other.
+        for &(dep, position, key) in &needed {
+            if needed.iter().any(|&(_, _, other)| other != key && self.marks[other].clock.covers(dep.point)) {
+                continue;
+            }
+            if position > dep.point.position() {
+                self.streams[dep.point.slot().index()].calm = 0;
+            }
+            plan.waits.push(self.pin(key));
+            plan.pinned.push(key);
+            let note = WaitNote { position: plan.point.position(), event_at: position, dep: *dep };
+            self.streams[slot.index()].waits.push_back(note);
+        }
+        self.counters.waits += plan.waits.len() as u64;
+    }
+
+    /// The operation is issued. Returns its failure, if it has one. `pass_turn` must follow.
+    #[inline]
+    pub fn finish(&mut self, plan: &Plan, label: &Label, uses: &[Use], issued: Issued) -> Option<Error> {
+        let slot = plan.point.slot();
+        // Only now, because an event recorded meanwhile may have come before the waits.
+        for &key in &plan.pinned {
+            let mark = &self.marks[key];
+            if self.devices[mark.event.device() as usize].lost.is_none() {
+                self.streams[slot.index()].clock.join(&mark.clock);
+            }
+            self.unpin(key);
+        }
+        self.streams[slot.index()].issued = plan.point.position();
+        if plan.record != Record::No
+            && let Some(key) = self.store_event(plan.spare, issued.event)
+        {
+            self.marks[key].clock.assign(&self.streams[slot.index()].clock);
+            self.publish(key, plan.point);
+        }
+        if plan.point.position().is_multiple_of(LONGEST_PERIOD) {
+            self.polls_due.push(slot);
+            self.needs_attention = true;
+        }
+        let healthy = issued.failure.is_none() && self.poisoned_buffers == 0 && self.devices.len() == 1;
+        let failure = if healthy && !self.failures.any_lost {
+            None
+        } else {
+            self.spread_outcome(plan.point, label, uses, issued.failure)
+        };
+        match plan.kind {
+            _ if failure.is_some() => self.counters.failed += 1,
+            Kind::Launch | Kind::Graph => self.counters.launches += 1,
+            Kind::Copy | Kind::Upload | Kind::Download => self.counters.copies += 1,
+            Kind::Fill => self.counters.fills += 1,
+            Kind::Nothing | Kind::Timestamp | Kind::Run | Kind::Defer => {}
+        }
+        failure
+    }
+
+    /// Takes over what is left of an issued task: host memory in transit, or a timestamp.
+    pub fn keep_remains(&mut self, plan: &Plan, task: Task) {
+        match task {
+            Task::Transfer { host, .. } if plan.skip.is_some() => self.give_back_host(host),
+            Task::Transfer { host, claim, .. } => {
+                self.counters.pageable_copies += u64::from(matches!(host, HostBlock::Pageable(_)));
+                let lent = (plan.point.position(), host, claim);
+                self.streams[plan.point.slot().index()].lent_host.push_back(lent);
+            }
+            Task::Timestamp(key, event) => self.objects[key].0 = event.map(Object::Event),
+            _ => {}
+        }
+    }
+
+    /// Lets go of all that a held operation referred to, now that it is issued.
+    pub fn finish_held(&mut self, point: Point, held: &Held, failure: Option<Error>) {
+        self.note_sources(point, &held.order);
+        for &(key, value) in &held.order.signals {
+            match &failure {
+                None => self.signal_issued(key, value, point),
+                Some(error) => self.signal_failed(key, value, error),
+            }
+        }
+        if let Some(error) = failure {
+            held.outcome.get_or_init(|| error);
+        }
+        held.order.waits.iter().chain(&held.order.signals).for_each(|&(key, _)| self.release_timeline(key));
+        held.uses.iter().for_each(|used| self.release_buffer(used.buffer));
+        self.changed();
+    }
+
+    /// Gives up the stream's turn.
+    #[inline]
+    pub fn pass_turn(&mut self, slot: Slot) {
+        let stream = &mut self.streams[slot.index()];
+        stream.turn = Turn::Clear;
+        let (watched, lost, more) = (stream.watched, stream.lost_after.is_some(), !stream.held.is_empty());
+        if watched {
+            stream.watched = false;
+            self.changed();
+        }
+        if lost {
+            self.retire_through(self.last_issued(slot));
+        }
+        if more {
+            self.advance(slot);
+        }
+        self.release_followers(slot);
+    }
+}

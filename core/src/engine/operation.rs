@@ -1,0 +1,188 @@
+//! What the engine knows of an operation: its label, its accesses, what it follows and what it does.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::clock::Point;
+use super::hazards::Hazard;
+use super::host_pool::HostBlock;
+use super::{BufferKey, ObjectKey, TimelineKey, TransferKey};
+use crate::backend::{Mode, RawEvent, RawGraph, RawKernel, Region};
+use crate::error::Site;
+use crate::{Context, Error, Grid, Kernel, Name, Result};
+
+/// Where a failure is left for the handles of its operation. The handles own it, so the engine keeps no
+/// history of failures.
+pub(crate) type Outcome = Arc<OnceLock<Error>>;
+
+/// Identifies a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ThreadToken(pub u64);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Label {
+    pub name: Name,
+    pub site: Site,
+    pub takes: Option<Duration>,
+    pub may_block: bool,
+}
+
+impl Label {
+    #[inline]
+    #[track_caller]
+    pub fn new(name: impl Into<Name>) -> Self {
+        Self { name: name.into(), site: std::panic::Location::caller(), takes: None, may_block: false }
+    }
+}
+
+/// An access to one non-empty range of one buffer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Use {
+    pub buffer: BufferKey,
+    /// Where `region` starts within the buffer.
+    pub start: usize,
+    pub region: Region,
+    pub mode: Mode,
+    /// A chunk of a promised buffer, which goes ahead of the work that waits for the promise.
+    pub fulfils: bool,
+}
+
+impl Use {
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.start + self.region.len
+    }
+}
+
+/// Why one operation follows another.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Why {
+    Hazard(Hazard, BufferKey),
+    Reuse(BufferKey),
+    Timeline(TimelineKey),
+    LowerSignal(TimelineKey),
+    After,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dep {
+    pub point: Point,
+    pub why: Why,
+}
+
+/// The latest operation to follow on each other stream.
+#[derive(Debug, Default)]
+pub(crate) struct Deps(pub SmallVec<[Dep; 4]>);
+
+impl Deps {
+    #[inline]
+    pub fn add(&mut self, point: Point, why: Why) {
+        match self.0.iter_mut().find(|dep| dep.point.slot() == point.slot()) {
+            Some(dep) if dep.point < point => *dep = Dep { point, why },
+            Some(_) => {}
+            None => self.0.push(Dep { point, why }),
+        }
+    }
+}
+
+/// The order that the user asked for, beyond the accesses. Failure travels along all of it.
+#[derive(Debug, Default)]
+pub(crate) struct Order {
+    pub after: Vec<(Point, Option<Outcome>)>,
+    pub waits: Vec<(TimelineKey, u64)>,
+    pub signals: Vec<(TimelineKey, u64)>,
+}
+
+/// What sort of work an operation is, for the counters and for the choice to record an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Nothing,
+    Launch,
+    Copy,
+    Upload,
+    Download,
+    Fill,
+    Graph,
+    Timestamp,
+    /// A closure that the submitting thread runs.
+    Run,
+    /// A closure that may run later, on another thread.
+    Defer,
+}
+
+pub(crate) type Deferred = Box<dyn FnOnce(&Context<'_>) -> Result<()> + Send>;
+
+/// An operation's work, in a form that can wait on the host.
+#[derive(Default)]
+pub(crate) enum Task {
+    #[default]
+    Nothing,
+    Plain(Repeatable),
+    Transfer {
+        download: bool,
+        device: Region,
+        host: HostBlock,
+        /// Where the host memory goes afterwards, if not back to its pool.
+        claim: Option<TransferKey>,
+    },
+    Graph(ObjectKey, RawGraph),
+    Replay(Arc<[Step]>),
+    Timestamp(ObjectKey, Option<RawEvent>),
+    /// The work stays with a thread that waits for its turn.
+    Caller(ThreadToken),
+    Defer(Option<Deferred>, Vec<Use>),
+}
+
+pub(crate) struct Launch {
+    pub kernel: Kernel,
+    pub loaded: RawKernel,
+    pub grid: Grid,
+    pub args: Vec<OwnedArgument>,
+}
+
+pub(crate) enum OwnedArgument {
+    Buffer(Region, Mode),
+    Scalar(SmallVec<[u8; 16]>),
+}
+
+/// Work that can be issued any number of times.
+pub(crate) enum Repeatable {
+    Launch(Box<Launch>),
+    Copy { from: Region, to: Region },
+    Fill { to: Region, pattern: SmallVec<[u8; 16]> },
+}
+
+/// One command of a graph on a backend that has none of its own.
+pub(crate) struct Step {
+    pub label: Label,
+    pub uses: Vec<Use>,
+    pub work: Repeatable,
+}
+
+impl Task {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Nothing => Kind::Nothing,
+            Self::Plain(Repeatable::Launch(_)) => Kind::Launch,
+            Self::Plain(Repeatable::Copy { .. }) => Kind::Copy,
+            Self::Plain(Repeatable::Fill { .. }) => Kind::Fill,
+            Self::Transfer { download: true, .. } => Kind::Download,
+            Self::Transfer { .. } => Kind::Upload,
+            Self::Graph(..) | Self::Replay(_) => Kind::Graph,
+            Self::Timestamp(..) => Kind::Timestamp,
+            Self::Caller(_) => Kind::Run,
+            Self::Defer(..) => Kind::Defer,
+        }
+    }
+
+    /// The driver object that must outlive the task.
+    pub fn object(&self) -> Option<ObjectKey> {
+        match self {
+            Self::Graph(key, _) | Self::Timestamp(key, _) => Some(*key),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,416 @@
+//! Decides when device memory may be reused, and by whom. Never calls a backend.
+//!
+//! Invariant: a free block remembers its last use on every stream until that use finishes. Both halves of a
+//! split keep those uses and a merge joins them, and the next owner inherits them (P2). So any free block is
+//! safe for any stream; the search only prefers those that need no wait.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use slotmap::{SlotMap, new_key_type};
+
+use super::Search;
+use super::clock::{Frontier, Point, Slot};
+use super::streams::Progress;
+use crate::backend::{RawMemory, Region};
+use crate::{MemoryStats, PoolOptions};
+
+/// Every block's size and offset is a multiple of this.
+pub(crate) const GRANULE: usize = 256;
+const LEAST_GROWTH: usize = 64 << 20;
+/// How many blocks of one list are tried for one that the stream already follows.
+const TRIES: usize = 8;
+/// The exact-size cache is emptied when it has this many sizes.
+const CACHED_SIZES: usize = 1024;
+
+new_key_type! {
+    pub(crate) struct BlockKey;
+}
+
+/// Rounds up by less than an eighth, so that unsplittable blocks of nearly one size can serve each other.
+pub(super) fn size_class(bytes: usize) -> usize {
+    bytes.checked_next_multiple_of((1 << bytes.ilog2()) / 8 + usize::from(bytes < 8)).unwrap_or(bytes)
+}
+
+/// Who can use a free block with no wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum List {
+    Anyone,
+    Stream(Slot),
+    NoOne,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
+struct Fit {
+    size: usize,
+    /// Older segments and lower offsets fill first, which leaves whole segments free.
+    segment: u64,
+    offset: usize,
+    key: BlockKey,
+}
+
+struct Block {
+    memory: RawMemory,
+    segment: u64,
+    offset: usize,
+    size: usize,
+    before: Option<BlockKey>,
+    after: Option<BlockKey>,
+    uses: Frontier,
+    /// Its list, if it is free and not in the cache.
+    list: Option<List>,
+}
+
+impl Block {
+    fn fit(&self, key: BlockKey) -> Fit {
+        Fit { size: self.size, segment: self.segment, offset: self.offset, key }
+    }
+
+    fn is_segment(&self) -> bool {
+        self.before.is_none() && self.after.is_none()
+    }
+}
+
+pub(crate) struct Pool {
+    options: PoolOptions,
+    whole_objects: bool,
+    blocks: SlotMap<BlockKey, Block>,
+    /// Blocks as they were freed, by size. They merge with their neighbours only when a search needs it.
+    cache: FxHashMap<usize, Vec<BlockKey>>,
+    free: BTreeSet<(List, Fit)>,
+    /// Each free block with unfinished uses, under one of them.
+    unfinished: BTreeSet<(Point, BlockKey)>,
+    /// Free blocks that are whole segments.
+    idle_segments: BTreeSet<BlockKey>,
+    /// Bytes that the driver is allocating now.
+    growing: usize,
+    /// Bytes that the driver is about to free.
+    shrinking: usize,
+    pub stats: MemoryStats,
+}
+
+impl Pool {
+    pub fn new(options: PoolOptions, whole_objects: bool) -> Self {
+        Self {
+            options,
+            whole_objects,
+            blocks: SlotMap::default(),
+            cache: FxHashMap::default(),
+            free: BTreeSet::new(),
+            unfinished: BTreeSet::new(),
+            idle_segments: BTreeSet::new(),
+            growing: 0,
+            shrinking: 0,
+            stats: MemoryStats::default(),
+        }
+    }
+
+    #[inline]
+    pub fn whole_objects(&self) -> bool {
+        self.whole_objects
+    }
+
+    #[inline]
+    pub fn passes_through(&self) -> bool {
+        self.options.pass_through
+    }
+
+    pub fn budget(&self) -> usize {
+        self.options.budget
+    }
+
+    #[inline]
+    pub fn region(&self, key: BlockKey, len: usize) -> Region {
+        let block = &self.blocks[key];
+        Region::new(block.memory, block.offset, len)
+    }
+
+    /// The size of block that `bytes` gets.
+    #[inline]
+    fn block_size(&self, bytes: usize) -> usize {
+        let size = bytes.next_multiple_of(GRANULE);
+        if self.whole_objects && !self.options.pass_through { size_class(size) } else { size }
+    }
+
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        bytes: usize,
+        slot: Slot,
+        search: Search,
+        progress: Progress<'_>,
+    ) -> Option<BlockKey> {
+        if self.options.pass_through {
+            return None;
+        }
+        let size = self.block_size(bytes);
+        if let Some(cached) = self.cache.get_mut(&size) {
+            let usable =
+                |key: &BlockKey| self.blocks[*key].uses.points().all(|used| progress.follows(slot, used));
+            if let Some(from_top) = cached.iter().rev().take(TRIES).position(usable) {
+                return Some(cached.swap_remove(cached.len() - 1 - from_top));
+            }
+        }
+        self.search(bytes, slot, search, progress)
+    }
+
+    fn search(
+        &mut self,
+        bytes: usize,
+        slot: Slot,
+        search: Search,
+        progress: Progress<'_>,
+    ) -> Option<BlockKey> {
+        if search != Search::Quick {
+            self.tidy(progress);
+        }
+        let mut best = [List::Stream(slot), List::Anyone]
+            .into_iter()
+            .filter_map(|list| self.fits(list, bytes).next())
+            .min();
+        if best.is_none() && search != Search::Quick {
+            let follows =
+                |fit: &Fit| self.blocks[fit.key].uses.points().all(|used| progress.follows(slot, used));
+            best = self.lists().filter_map(|list| self.fits(list, bytes).take(TRIES).find(follows)).min();
+        }
+        if best.is_none() && search == Search::BehindWait {
+            best = self.lists().filter_map(|list| self.fits(list, bytes).next()).min();
+            self.stats.waits += u64::from(best.is_some());
+        }
+        let key = best?.key;
+        self.unlist(key);
+        self.split(key, self.block_size(bytes), progress);
+        Some(key)
+    }
+
+    /// The blocks of one list that can hold `bytes`, smallest first.
+    fn fits(&self, list: List, bytes: usize) -> impl Iterator<Item = Fit> {
+        let largest = if self.whole_objects { self.block_size(bytes) } else { usize::MAX };
+        let from = self.free.range((list, Fit { size: bytes, ..Fit::default() })..);
+        from.take_while(move |(other, fit)| *other == list && fit.size <= largest).map(|&(_, fit)| fit)
+    }
+
+    fn lists(&self) -> impl Iterator<Item = List> {
+        let end = Fit { size: usize::MAX, ..Fit::default() };
+        let first = self.free.first().map(|&(list, _)| list);
+        std::iter::successors(first, move |&list| {
+            self.free.range((list, end)..).next().map(|&(next, _)| next)
+        })
+    }
+
+    /// Cuts an unlisted block down to `size`, and frees the rest.
+    fn split(&mut self, key: BlockKey, size: usize, progress: Progress<'_>) {
+        let block = &self.blocks[key];
+        if self.whole_objects || block.size <= size {
+            return;
+        }
+        let (offset, uses) = (block.offset + size, block.uses.clone());
+        let rest =
+            self.blocks.insert(Block { offset, size: block.size - size, before: Some(key), uses, ..*block });
+        let block = &mut self.blocks[key];
+        block.size = size;
+        if let Some(after) = block.after.replace(rest) {
+            self.blocks[after].before = Some(rest);
+        }
+        self.list(rest, progress);
+    }
+
+    /// Counts a taken block as allocated, and returns the uses that its new owner inherits.
+    #[inline]
+    pub(super) fn hand_out(&mut self, key: BlockKey, bytes: usize) -> Frontier {
+        self.stats.count_allocation(bytes);
+        std::mem::take(&mut self.blocks[key].uses)
+    }
+
+    #[inline]
+    pub(super) fn give_back(&mut self, key: BlockKey, bytes: usize, uses: Frontier, progress: Progress<'_>) {
+        self.stats.count_free(bytes);
+        let block = &mut self.blocks[key];
+        block.uses = uses;
+        self.cache.entry(block.size).or_default().push(key);
+        if self.cache.len() >= CACHED_SIZES {
+            self.empty_cache(progress);
+        }
+    }
+
+    fn empty_cache(&mut self, progress: Progress<'_>) {
+        let mut cached: Vec<_> = self.cache.drain().flat_map(|(_, keys)| keys).collect();
+        cached.sort_unstable();
+        cached.into_iter().for_each(|key| self.merge(key, progress));
+    }
+
+    /// Frees an unlisted block, as one with its free neighbours.
+    fn merge(&mut self, mut key: BlockKey, progress: Progress<'_>) {
+        let is_free = |pool: &Self, key: &BlockKey| pool.blocks[*key].list.is_some();
+        if let Some(after) = self.blocks[key].after.filter(|after| is_free(self, after)) {
+            self.unlist(after);
+            self.absorb(key, after);
+        }
+        if let Some(before) = self.blocks[key].before.filter(|before| is_free(self, before)) {
+            self.unlist(before);
+            self.absorb(before, key);
+            key = before;
+        }
+        self.list(key, progress);
+    }
+
+    fn absorb(&mut self, key: BlockKey, next: BlockKey) {
+        let next = self.blocks.remove(next).expect("neighbours are live");
+        let block = &mut self.blocks[key];
+        block.size += next.size;
+        block.uses.join(&next.uses);
+        block.after = next.after;
+        if let Some(after) = next.after {
+            self.blocks[after].before = Some(key);
+        }
+    }
+
+    fn list(&mut self, key: BlockKey, progress: Progress<'_>) {
+        let block = &mut self.blocks[key];
+        block.uses.forget(progress.finished);
+        let uses = block.uses.points();
+        let mut users = uses.clone().map(Point::slot);
+        let list = match uses.clone().next() {
+            None => List::Anyone,
+            Some(first) => {
+                self.unfinished.insert((first, key));
+                let last_user = users.find(|&slot| uses.clone().all(|used| progress.follows(slot, used)));
+                last_user.map_or(List::NoOne, List::Stream)
+            }
+        };
+        drop((uses, users));
+        block.list = Some(list);
+        self.free.insert((list, block.fit(key)));
+        if block.is_segment() {
+            self.idle_segments.insert(key);
+        }
+    }
+
+    fn unlist(&mut self, key: BlockKey) {
+        let block = &mut self.blocks[key];
+        let list = block.list.take().expect("only free blocks are unlisted");
+        self.free.remove(&(list, block.fit(key)));
+        if let Some(first) = block.uses.points().next() {
+            self.unfinished.remove(&(first, key));
+        }
+        if block.is_segment() {
+            self.idle_segments.remove(&key);
+        }
+    }
+
+    /// Merges all that is cached, and files again the blocks whose uses have finished.
+    fn tidy(&mut self, progress: Progress<'_>) {
+        self.empty_cache(progress);
+        for last in progress.finished.points() {
+            let finished = (last.slot().at(0), BlockKey::default())
+                ..(last.slot().at(last.position() + 1), BlockKey::default());
+            let keys: Vec<_> = self.unfinished.range(finished).map(|&(_, key)| key).collect();
+            for key in keys {
+                self.unlist(key);
+                self.list(key, progress);
+            }
+        }
+    }
+
+    /// Unfinished uses of free blocks that could hold `bytes`, a few for each list.
+    pub fn uses_in_the_way(&self, bytes: usize) -> Vec<Point> {
+        let mut last = Frontier::default();
+        for fit in self.lists().flat_map(|list| self.fits(list, bytes).take(TRIES)) {
+            last.join(&self.blocks[fit.key].uses);
+        }
+        last.points().collect()
+    }
+
+    /// The size of the free segments that are still in use, and the next use that each waits for.
+    pub fn pending_segments(&self) -> (usize, Vec<Point>) {
+        let pending =
+            self.idle_segments.iter().map(|&key| &self.blocks[key]).filter(|block| !block.uses.is_empty());
+        let bytes = pending.clone().map(|block| block.size).sum();
+        let mut points: Vec<_> = pending.filter_map(|block| block.uses.points().next()).collect();
+        points.sort_unstable();
+        points.dedup_by_key(|point| point.slot());
+        (bytes, points)
+    }
+
+    /// Takes out the segments that are free and finished. `shrunk` must follow for each.
+    pub(super) fn shed(&mut self, progress: Progress<'_>) -> Vec<(RawMemory, usize)> {
+        self.tidy(progress);
+        let keys: Vec<_> =
+            self.idle_segments.iter().copied().filter(|&key| self.blocks[key].uses.is_empty()).collect();
+        let shed = keys.into_iter().map(|key| {
+            self.unlist(key);
+            let block = self.blocks.remove(key).expect("free keys are live");
+            self.shrinking += block.size;
+            (block.memory, block.size)
+        });
+        shed.collect()
+    }
+
+    pub fn shrunk(&mut self, bytes: usize) {
+        self.shrinking -= bytes;
+        self.stats.reserved_bytes -= bytes;
+    }
+
+    /// Whether the driver is allocating or freeing for this pool now.
+    pub fn is_changing(&self) -> bool {
+        self.growing + self.shrinking > 0
+    }
+
+    pub fn headroom(&self) -> usize {
+        self.options.budget - self.stats.reserved_bytes - self.growing
+    }
+
+    /// The sizes to ask the driver for, best first, that would hold `bytes` and fit the budget.
+    pub fn growth_sizes(&self, bytes: usize) -> Vec<usize> {
+        let (least, size, room) = (bytes.next_multiple_of(GRANULE), self.block_size(bytes), self.headroom());
+        // A whole multiple of the request wastes nothing if more requests of this size follow.
+        let reach = LEAST_GROWTH.max(self.stats.reserved_bytes / 16).min(room);
+        let generous =
+            if self.whole_objects || self.options.pass_through { size } else { reach / size * size };
+        let mut sizes = vec![generous, least];
+        sizes.retain(|&size| least <= size && size <= room);
+        sizes.dedup();
+        sizes
+    }
+
+    /// The size to reserve at the start, if any.
+    pub fn initial_size(&self) -> Option<usize> {
+        Some(self.options.initial).filter(|&size| size > 0 && !self.whole_objects)
+    }
+
+    /// Sets budget aside while the driver allocates. `finish_growth` must follow.
+    pub fn begin_growth(&mut self, size: usize) {
+        self.growing += size;
+    }
+
+    /// Adds a segment, and takes a block for `bytes` from it unless that is zero.
+    pub(super) fn finish_growth(
+        &mut self,
+        size: usize,
+        memory: Option<RawMemory>,
+        bytes: usize,
+        progress: Progress<'_>,
+    ) -> Option<BlockKey> {
+        self.growing -= size;
+        let memory = memory?;
+        self.stats.count_growth(size);
+        let segment = self.stats.driver_allocations;
+        let uses = Frontier::default();
+        let key = self.blocks.insert(Block {
+            memory,
+            segment,
+            offset: 0,
+            size,
+            before: None,
+            after: None,
+            uses,
+            list: None,
+        });
+        if bytes == 0 {
+            self.list(key, progress);
+            return None;
+        }
+        self.split(key, self.block_size(bytes), progress);
+        Some(key)
+    }
+}

@@ -1,0 +1,172 @@
+//! One error type for refused calls and failed operations.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use crate::Name;
+
+/// The result of a call into tidelock.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A line of the user's program.
+pub(crate) type Site = &'static Location<'static>;
+
+pub(crate) type Cause = Arc<dyn StdError + Send + Sync>;
+
+/// What went wrong, broadly. The message has the evidence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call makes no sense: a foreign handle, a range out of bounds, a stated limit passed.
+    InvalidArgument,
+    /// Device or host memory, or its budget, is used up.
+    OutOfMemory,
+    /// A wait ran out of time. The work goes on, and the message says what it waits for.
+    Timeout,
+    /// A wait can never end.
+    Deadlock,
+    /// The last signaller or promise was dropped before it delivered.
+    Abandoned,
+    /// A closure panicked.
+    Panicked,
+    /// The driver refused one call. The device is still usable.
+    Driver,
+    /// The device has failed for good.
+    DeviceLost,
+    /// A library, driver or device is missing. The message says what to install.
+    Unavailable,
+    /// This backend cannot do that.
+    Unsupported,
+    /// The call is not allowed while a graph is being captured.
+    Capturing,
+    /// Something else is using the object now; the call may succeed later.
+    Busy,
+    /// The runtime was shut down, or the process is exiting.
+    ShutDown,
+    /// The process was forked after the driver was loaded.
+    Forked,
+    /// An error of the user's own, from [`Error::other`].
+    Other,
+}
+
+/// A refused call, or the first cause of a failed operation. Cheap to clone.
+#[derive(Clone, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Inner);
+
+#[derive(Clone, Debug)]
+struct Inner(Arc<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    cause: Cause,
+    origin: Option<(Name, Site)>,
+}
+
+impl Error {
+    /// An error of the given kind, from a message or from another error.
+    #[cold]
+    pub fn new(kind: ErrorKind, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self(Inner(Arc::new(Details { kind, cause: cause.into().into(), origin: None })))
+    }
+
+    /// An error of the user's own. [`Error::downcast_ref`] gives it back.
+    pub fn other(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self::new(ErrorKind::Other, cause)
+    }
+
+    /// What went wrong, broadly.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0.kind
+    }
+
+    /// The name of the operation that failed first, if an operation did.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.0.origin.as_ref().map(|(name, _)| &**name)
+    }
+
+    /// Where the operation that failed first was submitted.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.0.origin.as_ref().map(|&(_, site)| site)
+    }
+
+    /// The error that this one was made from, if it is an `E`.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.0.0.cause.downcast_ref()
+    }
+
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.0.0.cause
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message.into())
+    }
+
+    /// Names the operation that failed, unless an earlier one is named already.
+    #[cold]
+    pub(crate) fn at(self, name: &Name, site: Site) -> Self {
+        let Details { kind, cause, origin: None } = &*self.0.0 else { return self };
+        Self(Inner(Arc::new(Details {
+            kind: *kind,
+            cause: cause.clone(),
+            origin: Some((name.clone(), site)),
+        })))
+    }
+}
+
+impl fmt::Display for Inner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((name, site)) = &self.0.origin {
+            write!(f, "`{name}` at {site} failed: ")?;
+        }
+        self.0.cause.fmt(f)
+    }
+}
+
+impl StdError for Inner {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.cause.source()
+    }
+}
+
+// `main` and `unwrap` print this form, so it has to be readable.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+/// A refused call that gives back the value it would have consumed. `?` turns it into an [`Error`].
+#[derive(thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Refused<T> {
+    /// Why the call was refused.
+    pub error: Error,
+    /// The value, unchanged.
+    pub value: T,
+}
+
+impl<T> Refused<T> {
+    /// Pairs an error with the value to give back.
+    pub fn new(error: Error, value: T) -> Self {
+        Self { error, value }
+    }
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error
+    }
+}

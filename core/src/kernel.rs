@@ -1,0 +1,138 @@
+//! Kernels and launch shapes, described once for every backend.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::{HostCall, Name, Result};
+
+/// What the simulator runs in a kernel's place.
+pub type HostBody = dyn Fn(&HostCall) -> Result<()> + Send + Sync;
+
+/// A kernel, with a form for each backend that it should run on. Cheap to clone.
+///
+/// A device compiles it at its first launch, or at [`Runtime::load`](crate::Runtime::load).
+#[derive(Clone)]
+pub struct Kernel {
+    id: u64,
+    forms: Arc<Forms>,
+}
+
+#[derive(Clone)]
+struct Forms {
+    name: Name,
+    ptx: Option<Cow<'static, str>>,
+    opencl: Option<Cow<'static, str>>,
+    host: Option<Arc<HostBody>>,
+}
+
+fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Kernel {
+    /// A kernel whose entry point is called `name`.
+    pub fn new(name: impl Into<Name>) -> Self {
+        Self {
+            id: fresh_id(),
+            forms: Arc::new(Forms { name: name.into(), ptx: None, opencl: None, host: None }),
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Forms)) -> Self {
+        change(Arc::make_mut(&mut self.forms));
+        self.id = fresh_id();
+        self
+    }
+
+    /// Gives the PTX module that holds the entry point, for CUDA.
+    #[must_use]
+    pub fn ptx(self, module: impl Into<Cow<'static, str>>) -> Self {
+        self.with(|forms| forms.ptx = Some(module.into()))
+    }
+
+    /// Gives the OpenCL C source that holds the entry point.
+    #[must_use]
+    pub fn opencl(self, source: impl Into<Cow<'static, str>>) -> Self {
+        self.with(|forms| forms.opencl = Some(source.into()))
+    }
+
+    /// Gives a body for the simulator, called once per launch. An error or a panic there is a device
+    /// fault. Without a body, the simulator checks the kernel's accesses and changes no bytes.
+    #[must_use]
+    pub fn host(self, body: impl Fn(&HostCall) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.with(|forms| forms.host = Some(Arc::new(body)))
+    }
+
+    /// The entry point's name.
+    #[inline]
+    pub fn name(&self) -> &Name {
+        &self.forms.name
+    }
+
+    /// The PTX module, if one was given.
+    pub fn ptx_source(&self) -> Option<&str> {
+        self.forms.ptx.as_deref()
+    }
+
+    /// The OpenCL source, if one was given.
+    pub fn opencl_source(&self) -> Option<&str> {
+        self.forms.opencl.as_deref()
+    }
+
+    /// The simulator's body, if one was given.
+    pub fn host_body(&self) -> Option<&Arc<HostBody>> {
+        self.forms.host.as_ref()
+    }
+
+    /// Equal for clones, and different for all else.
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(self.name()).finish()
+    }
+}
+
+/// The shape of a launch: blocks of threads, which OpenCL calls work-groups of work-items.
+///
+/// A grid with no threads launches nothing, and still orders what it declares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Grid {
+    /// Blocks along x, y and z.
+    pub blocks: [u32; 3],
+    /// Threads in a block along x, y and z.
+    pub threads: [u32; 3],
+    /// CUDA's dynamic shared memory for each block.
+    pub shared_bytes: u32,
+}
+
+impl Grid {
+    /// `blocks` blocks of `threads` threads.
+    pub const fn new(blocks: [u32; 3], threads: [u32; 3]) -> Self {
+        Self { blocks, threads, shared_bytes: 0 }
+    }
+
+    /// At least `threads` threads along x, in blocks of 256. The kernel must check its index.
+    pub const fn linear(threads: u32) -> Self {
+        Self::new([threads.div_ceil(256), 1, 1], [256, 1, 1])
+    }
+
+    /// Asks for dynamic shared memory.
+    #[must_use]
+    pub const fn with_shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.blocks.iter().chain(&self.threads).any(|&extent| extent == 0)
+    }
+}

@@ -1,0 +1,28 @@
+//! Locks, waits and threads around the engine, and every call into a backend.
+//!
+//! There is one lock, around the engine. It is a leaf: no driver call and no user code runs under it (P10).
+//! A stream's order is kept by its turn, which a thread claims under the lock and keeps while it is away.
+
+mod capture;
+mod driver;
+pub(crate) mod exit;
+mod helpers;
+mod log;
+mod memory;
+mod payload;
+mod progress;
+mod shutdown;
+mod state;
+mod submit;
+mod sync;
+mod wait;
+
+pub(crate) use capture::Captured;
+pub(crate) use log::Log;
+pub(crate) use memory::{OutOfMemoryHandler, Request, Room};
+pub(crate) use payload::{BorrowedLaunch, Closure, Payload};
+pub(crate) use shutdown::reap_orphans;
+pub(crate) use state::{Core, Locked, Shared};
+pub(crate) use submit::{Extra, Fate, Receipt, Submission};
+pub(crate) use sync::in_user_code;
+pub(crate) use wait::{Patience, Pending};

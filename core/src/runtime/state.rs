@@ -1,0 +1,282 @@
+//! What a runtime's handles share, and the guard through which all of it is changed.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::driver::Driver;
+use super::exit::ExitGate;
+use super::helpers::Helpers;
+use super::sync::{self, Condvar, Mutex, MutexGuard};
+use super::{Log, OutOfMemoryHandler};
+use crate::backend::{Backend, DeviceInfo, RawKernel};
+use crate::engine::{Engine, Recorder};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Open,
+    /// No new work is taken, and the old is finishing.
+    Closing,
+    /// One thread is giving everything back to the driver.
+    Releasing,
+    Closed,
+    /// The process is exiting. What is left is leaked.
+    Exited,
+}
+
+pub(crate) struct State {
+    pub engine: Engine,
+    pub(super) phase: Phase,
+    /// Threads that are in the driver.
+    pub(super) calls: usize,
+    /// Threads that sleep until the epoch rises.
+    sleepers: usize,
+    /// The epoch that sleepers were last told of.
+    announced: u64,
+    pub(super) helpers: Helpers,
+    pub(super) kernels: FxHashMap<(u64, u32), RawKernel>,
+    pub(super) captures: Vec<Recorder>,
+    pub(super) log: Option<Log>,
+}
+
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    pub(super) background: Condvar,
+    pub backend: Box<dyn Backend>,
+    pub devices: Vec<DeviceInfo>,
+    pub(super) gate: Option<ExitGate>,
+    pub(super) simulated: bool,
+    pub(super) out_of_memory: Option<OutOfMemoryHandler>,
+    pub(super) this: std::sync::Weak<Self>,
+}
+
+/// The handles' reference to a runtime. Helper threads hold `Shared` alone, so this is dropped with the last
+/// handle.
+pub(crate) struct Core(Arc<Shared>);
+
+impl Core {
+    pub fn new(
+        backend: Box<dyn Backend>,
+        devices: Vec<DeviceInfo>,
+        engine: Engine,
+        out_of_memory: Option<OutOfMemoryHandler>,
+        log: Option<Log>,
+    ) -> Self {
+        let state = State {
+            engine,
+            phase: Phase::Open,
+            calls: 0,
+            sleepers: 0,
+            announced: 0,
+            helpers: Helpers::default(),
+            kernels: FxHashMap::default(),
+            captures: Vec::new(),
+            log,
+        };
+        let shared = Arc::new_cyclic(|this| Shared {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            background: Condvar::new(),
+            gate: backend.exit_gate().cloned(),
+            simulated: backend.simulation().is_some(),
+            backend,
+            devices,
+            out_of_memory,
+            this: this.clone(),
+        });
+        if let Some(gate) = &shared.gate {
+            gate.register(&shared);
+        }
+        Self(shared)
+    }
+}
+
+impl Deref for Core {
+    type Target = Shared;
+
+    #[inline]
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        super::shutdown::orphan(&self.0);
+    }
+}
+
+impl Shared {
+    /// Fails in a forked child, where the lock may belong to a thread that no longer exists.
+    #[inline]
+    pub fn lock(&self) -> Result<Locked<'_>> {
+        if let Some(gate) = &self.gate {
+            gate.check_not_forked()?;
+        }
+        Ok(Locked { shared: self, guard: Some(sync::lock(&self.state)) })
+    }
+
+    /// Carries out one of the user's calls, and then whatever that made due.
+    #[inline]
+    pub fn enter<T>(&self, call: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
+        let mut locked = self.lock()?;
+        let result = call(&mut locked);
+        locked.settle();
+        result
+    }
+
+    /// Does the bookkeeping of a `Drop`: no wait, no driver call and no new thread (P5).
+    #[inline]
+    pub fn on_drop(&self, note: impl FnOnce(&mut Locked<'_>)) {
+        let Ok(mut locked) = self.lock() else { return };
+        note(&mut locked);
+        // A simulation has no thread to act on the change, so its futures must.
+        if self.simulated && locked.engine.needs_attention && locked.engine.watch.has_futures() {
+            locked.engine.wake_all();
+        }
+    }
+}
+
+/// The lock. Letting go of it wakes whoever should know of the changes made under it.
+pub(crate) struct Locked<'a> {
+    pub shared: &'a Shared,
+    guard: Option<MutexGuard<'a, State>>,
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline]
+    fn deref(&self) -> &State {
+        self.guard.as_ref().expect("the lock is held")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut State {
+        self.guard.as_mut().expect("the lock is held")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+impl<'a> Locked<'a> {
+    #[inline]
+    fn release(&mut self) {
+        if self.guard.as_ref().is_some_and(|state| state.engine.epoch != state.announced) {
+            self.release_and_announce();
+        }
+        self.guard = None;
+    }
+
+    #[cold]
+    fn release_and_announce(&mut self) {
+        self.announce();
+        let woken = std::mem::take(&mut self.engine.watch.woken);
+        self.guard = None;
+        for waker in woken {
+            // A panic here would leave the operation that woke it half issued.
+            let _ = sync::user_code(|| {
+                waker.wake();
+                Ok(())
+            });
+        }
+    }
+
+    fn announce(&mut self) {
+        if self.announced == self.engine.epoch {
+            return;
+        }
+        self.announced = self.engine.epoch;
+        if self.sleepers > 0 {
+            self.shared.changed.notify_all();
+        }
+        self.rouse_helpers();
+    }
+
+    #[inline]
+    pub fn unlocked<T>(&mut self, call: impl FnOnce() -> T) -> T {
+        self.release();
+        let result = call();
+        self.guard = Some(sync::lock(&self.shared.state));
+        result
+    }
+
+    /// Calls the driver without the lock, unless the runtime is closed. The exit hook and `shutdown` wait for
+    /// the call, and see whatever the caller does with its result before it next lets go of the lock.
+    #[inline]
+    pub(super) fn driver<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> Result<T> {
+        self.check_running()?;
+        Ok(self.driver_unchecked(call))
+    }
+
+    #[inline]
+    pub(super) fn driver_unchecked<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> T {
+        let driver = Driver::new(self.shared);
+        self.calls += 1;
+        let result = self.unlocked(|| call(driver));
+        self.calls -= 1;
+        if self.phase != Phase::Open && self.calls == 0 {
+            self.engine.changed();
+        }
+        result
+    }
+
+    /// Sleeps until the epoch rises, or for at most `limit`. It may return early.
+    pub(super) fn sleep(&mut self, limit: Option<Duration>) {
+        let shared = self.shared;
+        self.announce_before_sleep();
+        self.sleepers += 1;
+        self.sleep_on(&shared.changed, limit);
+        self.sleepers -= 1;
+    }
+
+    /// Comes before the thread counts itself as asleep, so that it does not use up its own notice.
+    pub(super) fn announce_before_sleep(&mut self) {
+        if self.engine.watch.woken.is_empty() {
+            self.announce();
+        }
+    }
+
+    pub(super) fn sleep_on(&mut self, condvar: &Condvar, limit: Option<Duration>) {
+        // Wakers cannot be called under the lock, and loom's timed waits never time out.
+        if !self.engine.watch.woken.is_empty() || cfg!(loom) && limit.is_some() {
+            return self.unlocked(sync::thread::yield_now);
+        }
+        let guard = self.guard.take().expect("the lock is held");
+        self.guard = Some(match limit {
+            Some(limit) => condvar.wait_timeout(guard, limit).unwrap_or_else(PoisonError::into_inner).0,
+            None => condvar.wait(guard).unwrap_or_else(PoisonError::into_inner),
+        });
+    }
+
+    /// Refuses new work once shutdown has begun.
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        if self.phase == Phase::Open { Ok(()) } else { Err(self.closed()) }
+    }
+
+    /// Refuses to go on once the driver is out of reach.
+    #[inline]
+    pub fn check_running(&self) -> Result<()> {
+        if self.phase <= Phase::Closing { Ok(()) } else { Err(self.closed()) }
+    }
+
+    #[cold]
+    pub(super) fn closed(&self) -> Error {
+        match self.phase {
+            Phase::Exited => super::exit::exiting(),
+            _ => Error::new(ErrorKind::ShutDown, "the runtime has been shut down"),
+        }
+    }
+}

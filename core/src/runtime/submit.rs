@@ -1,0 +1,248 @@
+//! The way of an operation from the user's call to the driver.
+//!
+//! The usual launch takes the lock twice: once to find its waits and claim its stream's turn, and once, after
+//! the driver call, to say that it is issued.
+
+use std::time::Duration;
+
+use super::payload::{Outlet, Payload};
+use super::state::Phase;
+use super::sync::{in_user_code, this_thread};
+use super::{Locked, Patience};
+use crate::backend::RawKernel;
+use crate::engine::{Held, Issued, Kind, Label, Order, Outcome, Plan, Point, Slot, Tracked, Turn, Use};
+use crate::{Error, ErrorKind, Kernel, Result};
+
+/// The table from `Kernel` values to loaded kernels is emptied at this size. Backends remember the sources.
+const KNOWN_KERNELS: usize = 4096;
+/// How often to ask again for an event on a stream that other code is capturing.
+const BUSY_RETRY: Duration = Duration::from_micros(200);
+
+/// The order that the user asked for. Most operations have none.
+#[derive(Default)]
+pub(crate) struct Extra {
+    pub order: Order,
+    /// Earlier operations of a capture: its identity, and their places in it.
+    pub captured: Vec<(u64, Point)>,
+}
+
+pub(crate) struct Submission<'a> {
+    pub slot: Slot,
+    pub label: &'a Label,
+    pub uses: &'a [Use],
+    pub extra: Option<Box<Extra>>,
+}
+
+/// How to learn an accepted operation's result.
+#[derive(Clone, Debug)]
+pub(crate) struct Receipt {
+    pub point: Point,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Fate {
+    /// It was issued, and only the loss of a device can fail it.
+    Issued,
+    Pending(Outcome),
+    /// It is part of the graph of this capture, and the point is its place there.
+    Captured(u64),
+}
+
+impl Receipt {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.fate {
+            Fate::Pending(outcome) => Some(outcome),
+            _ => None,
+        }
+    }
+}
+
+impl Locked<'_> {
+    #[inline]
+    pub fn load(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
+        match self.kernels.get(&(kernel.id(), device)) {
+            Some(&loaded) => Ok(loaded),
+            None => self.load_anew(kernel, device),
+        }
+    }
+
+    #[cold]
+    fn load_anew(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
+        self.check_open()?;
+        self.engine.check_device(device)?;
+        let loaded = self.call_device(device, |backend| backend.load(device, kernel))?;
+        if self.kernels.len() >= KNOWN_KERNELS {
+            self.kernels.clear();
+        }
+        self.kernels.insert((kernel.id(), device), loaded);
+        Ok(loaded)
+    }
+
+    #[inline]
+    pub fn submit(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
+        payload.prepare(self)?;
+        let plain = op.extra.is_none() && self.phase == Phase::Open && self.captures.is_empty();
+        if !(plain && self.engine.is_open(op.slot)) {
+            if self.is_capturing() {
+                return self.capture_operation(op, payload);
+            }
+            if op.extra.as_ref().is_some_and(|extra| !extra.captured.is_empty()) {
+                return Err(Error::invalid("a captured operation can be followed only inside its capture"));
+            }
+            let signals = op.extra.as_ref().is_some_and(|extra| !extra.order.signals.is_empty());
+            self.admit(op.slot, !(signals && payload.kind() == Kind::Nothing))?;
+        }
+        self.engine.check(op.slot, op.uses, op.extra.as_ref().map(|extra| &extra.order))?;
+        Ok(self.accept(op, payload))
+    }
+
+    /// Applies back-pressure: waits while the stream's backlog is one that will clear by itself. Work that
+    /// waits for a signal or for user code does not count, and closures and callbacks never wait here.
+    #[cold]
+    pub fn admit(&mut self, slot: Slot, may_wait: bool) -> Result<()> {
+        self.check_open()?;
+        if may_wait && !in_user_code() {
+            self.wait(Patience::DEVICE, |state, wants| {
+                let engine = &mut state.engine;
+                match engine.turn(slot) {
+                    Turn::Clear | Turn::Throttled => match engine.over_limit(slot) {
+                        Some(point) => wants.points.push(point),
+                        None => return Some(()),
+                    },
+                    Turn::Issuing | Turn::Ready => engine.watch_turn(slot),
+                    _ => return Some(()),
+                }
+                None
+            })?;
+        }
+        self.check_open()
+    }
+
+    /// Takes an operation that has passed every check.
+    #[inline]
+    pub fn accept(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Receipt {
+        let Submission { slot, label, uses, extra } = op;
+        let kind = payload.kind();
+        let mut tracked = Tracked::default();
+        let point = self.engine.submit(slot, uses, &mut tracked);
+        let turn = if kind == Kind::Run { Turn::Running(this_thread()) } else { Turn::Issuing };
+        if extra.is_some() || kind == Kind::Defer || !self.engine.claim(slot, &tracked, turn) {
+            let order = extra.map(|extra| extra.order).unwrap_or_default();
+            let outcome = self.engine.hold(point, label.clone(), uses, tracked, order, payload.detach());
+            if kind == Kind::Run && self.await_turns(&[point]).is_ok() {
+                let held = self.engine.take_front(slot, turn);
+                let plan = self.plan_held(slot, &held);
+                self.carry_out_held(&plan, held, payload);
+            }
+            return Receipt { point, fate: Fate::Pending(outcome) };
+        }
+        self.record_missing_marks(slot, &tracked, label.may_block);
+        let plan = self.engine.plan(slot, label, uses, &tracked, kind);
+        let failure = self.carry_out(&plan, label, uses, payload);
+        self.engine.pass_turn(slot);
+        Receipt {
+            point,
+            fate: failure.map_or(Fate::Issued, |error| Fate::Pending(Outcome::new(error.into()))),
+        }
+    }
+
+    /// Waits until the held operations that this thread will issue are all ready. If that can never be, they
+    /// fail.
+    pub(super) fn await_turns(&mut self, points: &[Point]) -> Result<()> {
+        let waited = self.wait(Patience::HOST, |state, wants| {
+            wants.points.extend(points.iter().copied().filter(|&point| !state.engine.is_reserved_for(point)));
+            wants.points.is_empty().then_some(())
+        });
+        waited.inspect_err(|error| points.iter().for_each(|&point| self.engine.cancel(point, error.clone())))
+    }
+
+    #[inline]
+    fn record_missing_marks(&mut self, slot: Slot, tracked: &Tracked, mut may_block: bool) {
+        while let Some(source) = self.engine.missing_mark(slot, tracked, may_block) {
+            if self.mark(source) {
+                continue;
+            }
+            // Other code is capturing the stream. Our own work there will be refused, and cannot block.
+            if source == slot && std::mem::take(&mut may_block) {
+                continue;
+            }
+            self.sleep(Some(BUSY_RETRY));
+        }
+    }
+
+    /// Issues a held operation whose turn this thread has taken.
+    pub(super) fn issue_held(&mut self, slot: Slot, mut held: Held) {
+        let plan = self.plan_held(slot, &held);
+        let mut task = std::mem::take(&mut held.task);
+        let object = task.object();
+        self.carry_out_held(&plan, held, &mut task);
+        object.into_iter().for_each(|key| self.engine.release_object(key));
+    }
+
+    pub(super) fn plan_held(&mut self, slot: Slot, held: &Held) -> Plan {
+        self.record_missing_marks(slot, &held.tracked, held.label.may_block);
+        let mut plan = self.engine.plan(slot, &held.label, &held.uses, &held.tracked, held.task.kind());
+        self.engine.plan_held(&mut plan, held);
+        plan
+    }
+
+    pub(super) fn carry_out_held(&mut self, plan: &Plan, held: Held, payload: &mut impl Payload) {
+        let failure = self.carry_out(plan, &held.label, &held.uses, payload);
+        self.engine.finish_held(plan.point, &held, failure);
+        self.engine.pass_turn(plan.point.slot());
+    }
+
+    /// Sends a planned operation to the driver, and returns its failure, if it has one.
+    #[inline]
+    fn carry_out(
+        &mut self,
+        plan: &Plan,
+        label: &Label,
+        uses: &[Use],
+        payload: &mut impl Payload,
+    ) -> Option<Error> {
+        // The exit hook loses every device, and `shutdown` waits for every turn: the plan knows the phase.
+        let (issued, fatal) = self.driver_unchecked(|driver| {
+            let Plan { stream, record, ref waits, .. } = *plan;
+            let outlet = Outlet { driver, stream, waits, record, label, uses, capturing: false };
+            let sent = match &plan.skip {
+                None => payload.send(&outlet),
+                Some(error) => Err(error.clone()),
+            };
+            payload.discard();
+            match sent {
+                Ok(event) => (Issued { event, failure: None }, None),
+                Err(error) => recover(plan, &outlet, error),
+            }
+        });
+        if let Some(error) = fatal {
+            self.engine.lose_device(plan.stream.device(), error, Some(plan.point.slot()));
+        }
+        if let Some(task) = payload.remains() {
+            self.engine.keep_remains(plan, task);
+        }
+        self.engine.finish(plan, label, uses, issued)
+    }
+}
+
+/// Sends the waits and the event of an operation that failed or is skipped, since later work counts on both.
+/// Returns the error that lost the device too, if one did.
+#[cold]
+fn recover(plan: &Plan, outlet: &Outlet<'_>, error: Error) -> (Issued, Option<Error>) {
+    let sent = if plan.silent {
+        Ok(None)
+    } else if plan.skip.is_none() && error.kind() == ErrorKind::DeviceLost && plan.is_drivers_own() {
+        Err(error.clone())
+    } else {
+        outlet.send_nothing().or_else(|again| match again.kind() {
+            // Other code is capturing the stream, so the host does the waiting.
+            ErrorKind::Busy => {
+                outlet.waits.iter().try_for_each(|&event| outlet.driver.wait(event)).map(|()| None)
+            }
+            _ => Err(again),
+        })
+    };
+    let (event, fatal) = sent.map_or_else(|fatal| (None, Some(fatal)), |event| (event, None));
+    (Issued { event, failure: Some(error) }, fatal)
+}
