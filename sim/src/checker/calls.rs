@@ -124,7 +124,10 @@ impl Checker {
                 let stream = self.stream(stream)?;
                 let mut touches = Touches::new();
                 for &(mode, region) in accesses {
-                    touches.extend(Some(self.touch(mode, region)?).filter(|touch| touch.from < touch.to));
+                    let touch = self.touch(mode, region)?;
+                    if touch.from < touch.to {
+                        touches.push(touch);
+                    }
                 }
                 let work = Op::Work { label, touches };
                 match joins {

@@ -34,7 +34,7 @@ pub(super) struct Entry {
 
 impl Clone for Entry {
     fn clone(&self) -> Self {
-        Self { at: self.at, via: Via::from_slice(&self.via) }
+        Self { at: self.at, via: if self.via.is_empty() { Via::new() } else { Via::from_slice(&self.via) } }
     }
 }
 
@@ -43,7 +43,7 @@ pub(super) struct Clock {
     /// The moment of host time that this point follows.
     pub time: u64,
     /// Sorted by chain.
-    pub entries: SmallVec<[Entry; 2]>,
+    pub entries: Vec<Entry>,
     /// The host's `syncs` when entries that it covers were last dropped.
     pub tidied: u64,
     /// The latest node of the trace, when one is being kept.

@@ -40,6 +40,14 @@ struct Lane {
     spans: Spans<(Who, Name)>,
 }
 
+/// One chain's latest access from each site, for the free to be checked against.
+#[derive(Clone, Debug)]
+struct Uses {
+    chain: Chain,
+    last_site: Site,
+    recent: Vec<Use>,
+}
+
 #[derive(Clone, Debug)]
 struct Use {
     who: Who,
@@ -69,7 +77,7 @@ pub(super) struct Buffer {
     /// These three are sorted by chain.
     reads: Vec<Lane>,
     writes: Vec<Lane>,
-    uses: Vec<(Chain, Vec<Use>)>,
+    uses: Vec<Uses>,
 }
 
 impl Buffer {
@@ -115,7 +123,7 @@ impl Buffer {
         } else if !self.exists_for(step) {
             step.findings.add(Cause::FreeBeforeAlloc, self.name, step.who.party(), Some(self.maker.party()));
         }
-        for (chain, uses) in std::mem::take(&mut self.uses) {
+        for Uses { chain, recent: uses, .. } in std::mem::take(&mut self.uses) {
             let reach = step.order.reach(step.clock, chain);
             for late in uses.iter().filter(|earlier| earlier.tick > reach) {
                 step.findings.add(
@@ -160,16 +168,21 @@ impl Buffer {
     }
 
     fn note_use(&mut self, touch: Touch, step: &Step<'_>) {
-        let index = self.uses.binary_search_by_key(&step.at.chain, |lane| lane.0).unwrap_or_else(|index| {
-            self.uses.insert(index, (step.at.chain, Vec::new()));
-            index
-        });
-        let uses = &mut self.uses[index].1;
+        let index =
+            self.uses.binary_search_by_key(&step.at.chain, |lane| lane.chain).unwrap_or_else(|index| {
+                self.uses.insert(index, Uses { chain: step.at.chain, last_site: 0, recent: Vec::new() });
+                index
+            });
+        let Uses { last_site, recent: uses, .. } = &mut self.uses[index];
         let new = Use { who: step.who, tick: step.at.tick, touch };
-        if let Some(same) = uses.iter_mut().rev().find(|old| old.who.site == new.who.site) {
+        // Outside loops, sites only rise.
+        if new.who.site <= *last_site
+            && let Some(same) = uses.iter_mut().rev().find(|old| old.who.site == new.who.site)
+        {
             *same = new;
             return;
         }
+        *last_site = new.who.site.max(*last_site);
         if uses.len() == 2 * USES_PER_CHAIN {
             uses.sort_unstable_by_key(|old| old.tick);
             uses.drain(..USES_PER_CHAIN);
@@ -179,7 +192,7 @@ impl Buffer {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        let mut count = self.uses.iter().map(|lane| lane.1.len()).sum();
+        let mut count = self.uses.iter().map(|lane| lane.recent.len()).sum();
         for lane in self.reads.iter().chain(&self.writes) {
             lane.spans.find(0, u64::MAX, 0, &mut |_| {
                 count += 1;

@@ -106,29 +106,39 @@ impl Order {
             let only_time = !gains && from.time > clock.time;
             self.verdicts.raise(site, if only_time { Verdict::Needed } else { Verdict::Unproved });
         }
+        let mut index = 0;
         for entry in from.entries.iter() {
-            match clock.find(entry.at.chain) {
-                Ok(index) if clock.entries[index].at.tick > entry.at.tick => {}
-                Ok(index) if clock.entries[index].at.tick == entry.at.tick => {
-                    clock.entries[index]
-                        .via
-                        .retain(|site| entry.via.contains(site) || through == Some(*site));
-                }
-                _ if self.covers(entry.at, clock.time) => {}
-                Ok(index) => clock.entries[index] = self.extend(entry, through),
-                Err(index) => clock.entries.insert(index, self.extend(entry, through)),
+            let entries = &mut clock.entries[..];
+            if entries.get(index).is_some_and(|own| own.at.chain < entry.at.chain) {
+                index += entries[index..].partition_point(|own| own.at.chain < entry.at.chain);
             }
+            match entries.get_mut(index).filter(|own| own.at.chain == entry.at.chain) {
+                Some(own) if own.at.tick < entry.at.tick => self.replace(own, entry, through),
+                Some(own) if own.at.tick > entry.at.tick || own.via.is_empty() => {}
+                Some(own) => own.via.retain(|site| entry.via.contains(site) || through == Some(*site)),
+                None if self.covers(entry.at, clock.time) => continue,
+                None => {
+                    clock.entries.insert(index, Entry { at: entry.at, via: Via::new() });
+                    self.replace(&mut clock.entries[index], entry, through);
+                }
+            }
+            index += 1;
         }
         clock.time = clock.time.max(from.time);
     }
 
-    fn extend(&mut self, entry: &Entry, through: Option<Site>) -> Entry {
-        let mut via = Via::from_slice(&entry.via);
-        if via.len() == MAX_VIA {
-            self.verdicts.raise(via.remove(0), Verdict::Needed);
+    #[inline]
+    fn replace(&mut self, own: &mut Entry, entry: &Entry, through: Option<Site>) {
+        own.at = entry.at;
+        own.via.clear();
+        if !entry.via.is_empty() {
+            let (oldest, rest) = entry.via.split_at(entry.via.len() / MAX_VIA);
+            oldest.iter().for_each(|&site| self.verdicts.raise(site, Verdict::Needed));
+            own.via.extend(rest.iter().copied().filter(|&site| Some(site) != through));
         }
-        via.extend(through.filter(|site| !entry.via.contains(site)));
-        Entry { at: entry.at, via }
+        if let Some(site) = through {
+            own.via.push(site);
+        }
     }
 
     /// Does work on a stream. The stream gets a chain the first time.
@@ -169,9 +179,12 @@ impl Order {
                 own.is_some()
             });
         }
+        let mut proved = None;
         for entry in clock.entries.iter_mut().filter(|entry| !entry.via.is_empty()) {
-            if entry.at.tick > self.seen_at(entry.at.chain, clock.time) {
+            if entry.via[..] != *proved.as_slice() && entry.at.tick > self.seen_at(entry.at.chain, clock.time)
+            {
                 entry.via.iter().for_each(|&site| self.verdicts.raise(site, Verdict::Needed));
+                proved = entry.via.last().copied();
             }
             entry.via.clear();
         }

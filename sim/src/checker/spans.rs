@@ -4,7 +4,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
-const FANOUT: usize = 32;
+/// Nodes are searched from the front, which in a large tree misses the cache less than halving does.
+const FANOUT: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Span<T> {
@@ -67,7 +68,7 @@ impl<T: Copy> Spans<T> {
         self.newest = self.newest.max(span.tick);
         let upper = match &mut self.body {
             Body::Leaf(spans) => {
-                let first = spans.partition_point(|old| old.to <= span.from);
+                let first = spans.iter().take_while(|old| old.to <= span.from).count();
                 let end = first + spans[first..].iter().take_while(|old| old.from < span.to).count();
                 let covered = &spans[first..end];
                 let left = covered
@@ -91,7 +92,7 @@ impl<T: Copy> Spans<T> {
                 (spans.len() > FANOUT).then(|| Body::Leaf(spans.drain(FANOUT / 2..).collect()))
             }
             Body::Inner(nodes) => {
-                let first = nodes.partition_point(|node| node.to <= span.from).min(nodes.len() - 1);
+                let first = nodes.iter().take_while(|node| node.to <= span.from).count().min(nodes.len() - 1);
                 Self::erase_before(nodes, first + 1, span.to);
                 if let Some(upper) = nodes[first].insert(span) {
                     nodes.insert(first + 1, upper);
@@ -126,11 +127,11 @@ impl<T: Copy> Spans<T> {
             return true;
         }
         match &self.body {
-            Body::Leaf(spans) => spans[spans.partition_point(|span| span.to <= from)..]
+            Body::Leaf(spans) => spans[spans.iter().take_while(|span| span.to <= from).count()..]
                 .iter()
                 .take_while(|span| span.from < to)
                 .all(|span| span.tick <= tick || visit(span)),
-            Body::Inner(nodes) => nodes[nodes.partition_point(|node| node.to <= from)..]
+            Body::Inner(nodes) => nodes[nodes.iter().take_while(|node| node.to <= from).count()..]
                 .iter()
                 .take_while(|node| node.from < to)
                 .all(|node| node.find(from, to, tick, visit)),

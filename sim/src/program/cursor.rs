@@ -23,6 +23,16 @@ pub(super) const TIME: Quantity = Quantity {
     needs_unit: true,
 };
 
+/// Which bytes are the ASCII characters of a word.
+const IN_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.';
+        byte += 1;
+    }
+    table
+};
+
 /// A place in a line. It always rests on a token or at the end, never on a space.
 #[derive(Clone, Copy)]
 pub(super) struct Cursor<'a> {
@@ -63,8 +73,7 @@ impl<'a> Cursor<'a> {
         // A byte-order mark lands in mid-file when files are concatenated.
         let blank = |c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}');
         self.at = self.run(at, |byte| byte.is_ascii_whitespace(), blank);
-        let in_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'.';
-        self.word_end = self.run(self.at, in_word, is_name_char);
+        self.word_end = self.run(self.at, |byte| IN_WORD[usize::from(byte)], is_name_char);
     }
 
     pub fn at_end(&self) -> bool {
@@ -80,10 +89,12 @@ impl<'a> Cursor<'a> {
         self.move_to(self.word_end);
     }
 
+    #[inline]
     pub fn at_keyword(&self, keyword: &str) -> bool {
         self.text.as_bytes()[self.at..self.word_end].eq_ignore_ascii_case(keyword.as_bytes())
     }
 
+    #[inline]
     pub fn keyword(&mut self, keyword: &str) -> bool {
         let found = self.at_keyword(keyword);
         if found {
@@ -92,6 +103,7 @@ impl<'a> Cursor<'a> {
         found
     }
 
+    #[inline]
     pub fn symbol(&mut self, symbol: &str) -> bool {
         let found = self.text.as_bytes()[self.at..].starts_with(symbol.as_bytes());
         if found {
