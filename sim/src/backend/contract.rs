@@ -1,0 +1,168 @@
+//! The [`Backend`] contract, call by call.
+
+use std::any::Any;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tidelock::backend::{
+    Advance, Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawGraph, RawKernel, RawMemory,
+    RawStream, Simulation,
+};
+use tidelock::{Kernel, Result};
+
+use super::pinned::Pinned;
+use super::{Sim, raw_memory};
+use crate::driver::commands::OPENCL_ALIGNMENT;
+use crate::driver::task::nanoseconds;
+use crate::driver::{CaptureMode, Profile};
+use crate::program::StreamKind;
+
+// SAFETY: The driver runs a stream's commands in order and behind their waits, an event stands for its
+// stream's last command, every record flushes, and pinned bytes are copied in and out by safe code.
+#[allow(unsafe_code)]
+unsafe impl Backend for Sim {
+    fn name(&self) -> &'static str {
+        "sim"
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        let state = self.driver.shared.lock(None);
+        let mut info = DeviceInfo::new("simulated device");
+        match state.profile {
+            Profile::Cuda => info.native_graphs = true,
+            Profile::OpenCl => (info.whole_objects, info.argument_alignment) = (true, OPENCL_ALIGNMENT),
+        }
+        vec![info; state.devices.len()]
+    }
+
+    fn create_stream(&self, device: u32, name: &str, _priority: i32) -> Result<RawStream> {
+        let stream = self.call(|call| call.create_stream(device, name, StreamKind::NonBlocking))?;
+        Ok(RawStream::new(device, stream.bits()))
+    }
+
+    unsafe fn destroy_stream(&self, stream: RawStream) {
+        self.release(|call| call.destroy_stream(self.id(stream.bits())));
+    }
+
+    unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
+        self.call_at(command.location, |call| self.issue(call, command))
+    }
+
+    unsafe fn query(&self, event: RawEvent) -> Result<bool> {
+        self.call(|call| relaxed(|| call.query(self.id(event.bits()), true)))
+    }
+
+    unsafe fn wait(&self, event: RawEvent) -> Result<()> {
+        self.call(|call| relaxed(|| call.sync(self.id(event.bits()))))
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) {
+        self.release(|call| call.destroy_event(self.id(event.bits())));
+    }
+
+    fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
+        self.call(|call| {
+            let memory = relaxed(|| call.alloc(device, "memory", bytes, None))?.id;
+            raw_memory(device, memory).or_else(|error| relaxed(|| call.free(memory, None)).and(Err(error)))
+        })
+    }
+
+    unsafe fn free(&self, memory: RawMemory) {
+        self.release(|call| relaxed(|| call.free(self.memory(memory), None)));
+    }
+
+    fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        let memory = self.call(|call| relaxed(|| call.alloc_host("pinned", bytes, None)))?;
+        match Pinned::new(self.driver.clone(), memory) {
+            Ok(pinned) => Ok(Box::new(pinned)),
+            Err(error) => {
+                self.release(|call| relaxed(|| call.free(memory.id, None)));
+                Err(error)
+            }
+        }
+    }
+
+    unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
+        if let Ok(pinned) = (memory as Box<dyn Any>).downcast::<Pinned>() {
+            self.release(|call| relaxed(|| call.free(pinned.memory.id, None)));
+        }
+    }
+
+    fn load(&self, device: u32, _kernel: &Kernel) -> Result<RawKernel> {
+        self.call(|call| call.check_device(device))?;
+        Ok(RawKernel::new(device, 0))
+    }
+
+    unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {
+        self.call(|call| self.record(call, stream, None, true))
+    }
+
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
+        self.call(|call| call.elapsed(self.id(start.bits()), self.id(end.bits())))
+    }
+
+    unsafe fn begin_capture(&self, streams: &[RawStream]) -> Result<()> {
+        let Some((first, others)) = streams.split_first() else { return Ok(()) };
+        let first = self.id(first.bits());
+        self.call(|call| {
+            call.begin_capture(first, CaptureMode::Relaxed)?;
+            others.iter().try_for_each(|other| call.link(first, self.id(other.bits()))).inspect_err(|_| {
+                // The first error is the one to report.
+                let _ = call.end_capture(first, "graph").and_then(|graph| call.destroy_graph(graph));
+            })
+        })
+    }
+
+    unsafe fn end_capture(&self, streams: &[RawStream]) -> Result<RawGraph> {
+        let first = streams.first().copied().unwrap_or(RawStream::new(0, 0));
+        let origin = self.id(first.bits());
+        let graph = self.call(|call| {
+            let joined =
+                streams.iter().skip(1).try_for_each(|other| call.link(self.id(other.bits()), origin));
+            let graph = call.end_capture(origin, "graph")?;
+            joined.or_else(|error| call.destroy_graph(graph).and(Err(error))).map(|()| graph)
+        })?;
+        Ok(RawGraph::new(first.device(), graph.bits()))
+    }
+
+    unsafe fn destroy_graph(&self, graph: RawGraph) {
+        self.release(|call| call.destroy_graph(self.id(graph.bits())));
+    }
+
+    fn exit_gate(&self) -> Option<&ExitGate> {
+        Some(&self.driver.shared.gate)
+    }
+
+    fn simulation(&self) -> Option<&dyn Simulation> {
+        Some(self)
+    }
+}
+
+/// Keeps the runtime's polling and allocation from spoiling other code's capture (C57).
+fn relaxed<T>(body: impl FnOnce() -> T) -> T {
+    let before = CaptureMode::Relaxed.exchange();
+    let outcome = body();
+    before.exchange();
+    outcome
+}
+
+impl Simulation for Sim {
+    fn now(&self) -> Duration {
+        self.driver.now()
+    }
+
+    fn advance(&self, events: &[RawEvent], limit: Option<Duration>) -> Advance {
+        let mut call = self.driver.shared.lock(None);
+        let target = |event: &RawEvent| {
+            let state = call.events.get_mut(self.id(event.bits()));
+            state.map(|state| (state.node(), state.device)).unwrap_or_default()
+        };
+        let targets: SmallVec<[_; 4]> = events.iter().map(target).collect();
+        let deadline_ns = limit.map(|limit| call.queue.now_ns.saturating_add(nanoseconds(limit)));
+        call.advance(&targets, deadline_ns)
+    }
+
+    fn is_single_threaded(&self) -> bool {
+        self.driver.shared.lock(None).single_threaded
+    }
+}

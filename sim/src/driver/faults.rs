@@ -1,0 +1,117 @@
+//! Failures, by script or by seed.
+
+use std::time::Duration;
+
+use super::state::State;
+use super::{Driver, Result};
+use crate::program::Statement;
+
+/// How long [`Driver::exit`] gives other threads to finish the calls that they have begun.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+/// Something that goes wrong, and the calls that are its chances to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Fault {
+    /// An allocation of device or pinned memory finds none.
+    Alloc,
+    /// A kernel or graph launch is refused, and the device goes on (C44).
+    Launch,
+    /// A launch, copy or fill is accepted, and loses its device when it runs (C43).
+    DeviceLoss,
+    /// The process begins to exit as a driver call returns (C46).
+    Exit,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Plan {
+    /// Each fault, and how many chances are still to pass.
+    pub scripted: Vec<(Fault, u64)>,
+    /// Each fault, and the odds against it.
+    pub random: Vec<(Fault, u32)>,
+}
+
+pub(crate) struct Faults {
+    plan: Plan,
+    /// Apart from the scheduler's, so that adding a fault does not change the schedule before it.
+    rng: fastrand::Rng,
+    pub struck: u64,
+}
+
+impl Faults {
+    pub fn new(plan: Plan, seed: u64) -> Self {
+        Self { plan, rng: fastrand::Rng::with_seed(!seed), struck: 0 }
+    }
+
+    /// Gives `fault` one chance.
+    pub fn strikes(&mut self, fault: Fault) -> bool {
+        let mut strikes = false;
+        self.plan.scripted.retain_mut(|(scripted, after)| {
+            let due = *scripted == fault && *after == 0;
+            *after -= u64::from(*scripted == fault && !due);
+            strikes |= due;
+            !due
+        });
+        strikes |=
+            self.plan.random.iter().any(|&(random, one_in)| random == fault && self.rng.u32(..one_in) == 0);
+        self.struck += u64::from(strikes);
+        strikes
+    }
+}
+
+impl State {
+    pub fn lose(&mut self, device: u32, cause: String) {
+        if self.is_lost(device) {
+            return;
+        }
+        self.devices[device as usize].lost = Some(cause);
+        for stall in self.stalls.clone() {
+            if self.queue.nodes[stall].device == device {
+                self.release_stall(stall);
+            }
+        }
+        for stream in self.devices[device as usize].streams.clone() {
+            self.flush(stream);
+        }
+        // A lost device touches nothing more, so the host may release what its work would have used. Behind
+        // an unfinished round, the checker would take that for a wait that never ends.
+        if !self.has_open_round(device) {
+            self.say_device_is_idle(device);
+        }
+    }
+
+    pub fn exit(&mut self) {
+        if !std::mem::replace(&mut self.exited, true) {
+            self.witness.say(Statement::Exit);
+        }
+    }
+}
+
+impl Driver {
+    /// Makes `fault` strike once, after `after` more chances have passed.
+    pub fn inject(&self, fault: Fault, after: u64) {
+        self.shared.lock(None).faults.plan.scripted.push((fault, after));
+    }
+
+    /// Cancels every fault that has not struck yet. A lost device stays lost.
+    pub fn stop_faults(&self) {
+        self.shared.lock(None).faults.plan = Plan::default();
+    }
+
+    /// Loses a device now. Its pending work is skipped, and every call on it fails but those that release
+    /// objects. Work on other devices that waits for it goes on.
+    #[track_caller]
+    pub fn lose_device(&self, device: u32) -> Result<()> {
+        let mut call = self.lock_here();
+        call.check_device(device)?;
+        call.lose(device, "it was lost on purpose".into());
+        Ok(())
+    }
+
+    /// Begins the process's exit. A runtime makes no more calls; any later call is a finding.
+    #[track_caller]
+    pub fn exit(&self) {
+        self.shared.gate.close(EXIT_GRACE);
+        self.lock_here().exit();
+    }
+}

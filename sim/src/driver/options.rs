@@ -1,0 +1,105 @@
+//! The choices that are made before a simulation starts.
+
+use super::faults::Plan;
+use super::{Driver, Fault, Schedule};
+
+/// The most devices that one simulator has.
+const MAX_DEVICES: u32 = 1024;
+
+/// Whose rules the simulated driver follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Profile {
+    /// CUDA's driver API.
+    #[default]
+    Cuda,
+    /// OpenCL's in-order queues. Work may not start until its queue is flushed (O3), a query orders
+    /// nothing (O6), a callback holds nothing (O13), accesses conflict per allocation (O21, O22), and
+    /// there are no graphs, default stream or stream-ordered allocations.
+    OpenCl,
+}
+
+/// Sets up a simulator. [`Sim::builder`](crate::Sim::builder) and [`Driver::builder`] make one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(crate) seed: u64,
+    pub(crate) devices: u32,
+    pub(crate) profile: Profile,
+    pub(crate) capacity: usize,
+    pub(crate) schedule: Schedule,
+    pub(crate) single_threaded: bool,
+    pub(crate) record: bool,
+    pub(crate) checked: bool,
+    pub(crate) faults: Plan,
+}
+
+impl Builder {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            devices: 1,
+            profile: Profile::Cuda,
+            capacity: usize::try_from(80u64 << 30).unwrap_or(usize::MAX),
+            schedule: Schedule::Random,
+            single_threaded: false,
+            record: false,
+            checked: true,
+            faults: Plan::default(),
+        }
+    }
+
+    /// Sets the number of devices, which is kept within 1 to 1,024. One by default.
+    pub fn devices(self, devices: u32) -> Self {
+        Self { devices: devices.clamp(1, MAX_DEVICES), ..self }
+    }
+
+    /// Sets whose rules the driver follows. CUDA's by default.
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// Sets each device's memory, which also limits one pinned allocation. 80 GiB by default. Only
+    /// bytes that are written cost real memory.
+    pub fn capacity(self, bytes: usize) -> Self {
+        Self { capacity: bytes, ..self }
+    }
+
+    /// Sets when the device does its work. [`Schedule::Random`] by default.
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
+    }
+
+    /// Promises that one thread makes every call. A wait that only another thread could end is then an
+    /// error at once. Off by default: such a wait sleeps.
+    pub fn single_threaded(self, single_threaded: bool) -> Self {
+        Self { single_threaded, ..self }
+    }
+
+    /// Keeps every call, for [`Driver::program`]. Off by default, since memory then grows with the run.
+    pub fn record(self, record: bool) -> Self {
+        Self { record, ..self }
+    }
+
+    /// Whether the checker watches. On by default; without it there are no findings.
+    pub fn checked(self, checked: bool) -> Self {
+        Self { checked, ..self }
+    }
+
+    /// Makes `fault` strike once, after `after` chances have passed.
+    pub fn fault(mut self, fault: Fault, after: u64) -> Self {
+        self.faults.scripted.push((fault, after));
+        self
+    }
+
+    /// Makes each of `faults` strike at about one chance in `one_in`, as the seed decides.
+    pub fn random_faults(mut self, faults: &[Fault], one_in: u32) -> Self {
+        self.faults.random.extend(faults.iter().map(|&fault| (fault, one_in.max(1))));
+        self
+    }
+
+    /// Makes the raw driver, with no backend over it.
+    pub fn build_driver(self) -> Driver {
+        Driver::from_options(self)
+    }
+}

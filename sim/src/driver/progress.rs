@@ -1,0 +1,143 @@
+//! Runs commands. The device has no thread: it makes progress inside the host's calls.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use tidelock::HostCall;
+use tidelock::backend::Advance;
+
+use super::call::Call;
+use super::queue::{self, Bound, NodeKey, Work};
+use super::schedule::Turn;
+use super::{Code, Error, Result};
+use crate::program::Statement;
+
+impl Call<'_> {
+    /// Lets the device run for as long as the schedule wants.
+    pub fn take_turn(&mut self, turn: Turn) {
+        while self.step(turn) {}
+    }
+
+    fn step(&mut self, turn: Turn) -> bool {
+        let state = &mut **self;
+        let Some(index) = state.scheduler.pick(&state.queue, turn) else { return false };
+        let key = state.queue.ready.swap_remove(index);
+        if turn == Turn::Callbacks {
+            state.see_callback(key);
+        }
+        let node = &mut state.queue.nodes[key];
+        let (work, device) = (std::mem::take(&mut node.work), node.device);
+        state.witness.ran(node.lane, node.finish_ns());
+        match work {
+            Work::Free(block) => state.blocks.remove(block),
+            // The command still passes in its turn: work on other devices may be ordered through it.
+            work if state.devices[device as usize].lost.is_some() => {
+                node.takes_ns = 0;
+                state.litter.push(work);
+            }
+            Work::Copy { from, to } => state.blocks.store(to, state.blocks.load(from)),
+            Work::Store(to, contents) => state.blocks.store(to, contents),
+            Work::Code(code) => self.run_code(code, device),
+            Work::Fault => state.lose(device, "an injected fault".into()),
+            Work::Join | Work::Stamp(_) | Work::Opaque => {}
+        }
+        self.queue.finish(key);
+        true
+    }
+
+    fn run_code(&mut self, code: Arc<queue::Code>, device: u32) {
+        let mut call = HostCall::new(code.grid);
+        let mut outputs = Vec::new();
+        for (index, arg) in code.args.iter().enumerate() {
+            match *arg {
+                Bound::Scalar(ref bytes) => call.push(bytes.len(), false).copy_from_slice(bytes),
+                Bound::Memory { place, writable } => {
+                    let contents = self.blocks.load(place);
+                    contents.copy_to(call.push(place.len, writable));
+                    outputs.extend(writable.then_some((index, place, contents)));
+                }
+            }
+        }
+        let name = code.name.clone();
+        let outcome = self.run_user_code(|| {
+            let run = catch_unwind(AssertUnwindSafe(|| {
+                let code = code;
+                (code.body)(&call).map_err(|error| format!("failed: {error}"))
+            }));
+            run.unwrap_or_else(|panic| Err(format!("panicked: {}", panic_text(&*panic))))
+        });
+        if let Err(cause) = outcome {
+            let cause = format!("`{name}` {cause}");
+            self.crash.get_or_insert_with(|| cause.clone());
+            return self.lose(device, cause);
+        }
+        for (index, place, before) in outputs {
+            if let Ok(after) = call.read::<u8>(index) {
+                self.blocks.store_changes(place, &before, &after);
+            }
+        }
+    }
+
+    /// Runs the device until one of `targets` has finished or lost its device, or until `deadline_ns`.
+    pub fn advance(&mut self, targets: &[(NodeKey, u32)], deadline_ns: Option<u64>) -> Advance {
+        loop {
+            let ended =
+                |&(node, device): &(NodeKey, u32)| !self.queue.is_pending(node) || self.is_lost(device);
+            if targets.iter().any(ended) {
+                return Advance::Finished;
+            }
+            targets.iter().for_each(|&(node, _)| self.queue.need(node));
+            if self.step(Turn::Wait(deadline_ns.unwrap_or(u64::MAX))) {
+                continue;
+            }
+            let queue = &mut self.queue;
+            let under_way = queue.ready.iter().any(|&key| queue.is_needed(&queue.nodes[key]));
+            queue.forget_needs();
+            return match deadline_ns {
+                Some(deadline_ns) if under_way => {
+                    queue.now_ns = queue.now_ns.max(deadline_ns);
+                    Advance::TimedOut
+                }
+                _ => Advance::Stalled,
+            };
+        }
+    }
+
+    /// Blocks until `node` has finished. `statement` is this wait, which the caller tells the checker of.
+    pub fn block_on(&mut self, node: NodeKey, device: u32, statement: &Statement) -> Result<()> {
+        while self.advance(&[(node, device)], None) == Advance::Stalled {
+            if !self.single_threaded {
+                self.sleep();
+                continue;
+            }
+            // The checker knows nothing of stalls, and would take the wait to have ended.
+            if self.stalls.is_empty() {
+                self.witness.say(statement.clone());
+            }
+            let cause = "a stall, a collective that lacks a rank, or a queue that was not flushed";
+            return Err(Error::new(Code::Deadlock, format!("the wait cannot end: it is behind {cause}")));
+        }
+        self.check_device(device)
+    }
+
+    /// Whether `node` has finished.
+    pub fn poll(&mut self, node: NodeKey, device: u32) -> Result<bool> {
+        self.counts.queries += 1;
+        if self.queue.is_pending(node) {
+            self.take_turn(Turn::Look);
+            self.idle_polls += 1;
+            if self.idle_polls >= self.scheduler.patience() {
+                self.idle_polls = 0;
+                self.advance(&[(node, device)], None);
+            }
+        }
+        self.check_device(device)?;
+        Ok(!self.queue.is_pending(node))
+    }
+}
+
+pub(crate) fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let owned = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("(no message)")
+}

@@ -1,0 +1,124 @@
+//! Everything that the driver knows.
+
+use rustc_hash::FxHashMap;
+use slotmap::SlotMap;
+
+use super::bytes::Blocks;
+use super::capture::{Capture, CaptureKey};
+use super::collective::Group;
+use super::events::EventState;
+use super::faults::Faults;
+use super::graphs::GraphState;
+use super::handles::{Id, Table};
+use super::memory::Allocation;
+use super::queue::{NodeKey, Queue, Work};
+use super::schedule::Scheduler;
+use super::streams::StreamState;
+use super::witness::Witness;
+use super::{Builder, Code, Counts, Error, Profile, Result};
+
+#[derive(Default)]
+pub(crate) struct Device {
+    pub legacy: Option<Id>,
+    pub streams: Vec<Id>,
+    /// The last commands of destroyed streams, and whether each stream was blocking.
+    pub orphans: Vec<(NodeKey, bool)>,
+    /// A stream was destroyed since the checker last heard of a wait for the whole device.
+    pub has_unseen_orphans: bool,
+    pub used_bytes: usize,
+    /// Why the device failed.
+    pub lost: Option<String>,
+}
+
+pub(crate) struct State {
+    pub profile: Profile,
+    pub capacity: usize,
+    pub single_threaded: bool,
+    pub devices: Vec<Device>,
+    pub streams: Table<StreamState>,
+    pub events: Table<EventState>,
+    pub allocations: Table<Allocation>,
+    pub graphs: Table<GraphState>,
+    pub groups: Table<Group>,
+    pub captures: SlotMap<CaptureKey, Capture>,
+    pub stalls: Vec<NodeKey>,
+    /// For each callback that was handed over: an event that the host has seen once the callback runs.
+    pub watched: FxHashMap<NodeKey, Id>,
+    pub blocks: Blocks,
+    pub queue: Queue,
+    pub scheduler: Scheduler,
+    pub faults: Faults,
+    pub witness: Witness,
+    pub counts: Counts,
+    pub streams_created: u32,
+    /// Queries that found unfinished work, since the host last submitted any.
+    pub idle_polls: u32,
+    pub exited: bool,
+    /// How the first body of a kernel or callback to fail did so.
+    pub crash: Option<String>,
+    pub sleepers: u32,
+    /// Work that will never run, to be dropped outside the lock.
+    pub litter: Vec<Work>,
+    /// The queue's and the devices' state when the sleepers were last woken.
+    last_woken: (u64, usize),
+}
+
+impl State {
+    pub fn new(id: u32, options: Builder) -> Self {
+        Self {
+            profile: options.profile,
+            capacity: options.capacity,
+            single_threaded: options.single_threaded,
+            devices: (0..options.devices).map(|_| Device::default()).collect(),
+            streams: Table::new("stream", id),
+            events: Table::new("event", id),
+            allocations: Table::new("allocation", id),
+            graphs: Table::new("graph", id),
+            groups: Table::new("collective", id),
+            captures: SlotMap::with_key(),
+            stalls: Vec::new(),
+            watched: FxHashMap::default(),
+            blocks: Blocks::new(),
+            queue: Queue::default(),
+            scheduler: Scheduler::new(options.schedule, options.seed),
+            faults: Faults::new(options.faults, options.seed),
+            witness: Witness::new(options.checked, options.record),
+            counts: Counts::default(),
+            streams_created: 0,
+            idle_polls: 0,
+            exited: false,
+            crash: None,
+            sleepers: 0,
+            litter: Vec::new(),
+            last_woken: (0, 0),
+        }
+    }
+
+    /// Whether anything that a wait depends on has happened since this was last asked.
+    pub fn take_change(&mut self) -> bool {
+        let now = (self.queue.changes, self.devices.iter().filter(|device| device.lost.is_some()).count());
+        std::mem::replace(&mut self.last_woken, now) != now
+    }
+
+    pub fn is_lost(&self, device: u32) -> bool {
+        self.devices[device as usize].lost.is_some()
+    }
+
+    pub fn check_device(&self, device: u32) -> Result<()> {
+        let Some(state) = self.devices.get(device as usize) else {
+            let message = format!("there is no device {device}: the simulator has {}", self.devices.len());
+            return Err(Error::new(Code::InvalidValue, message));
+        };
+        match &state.lost {
+            Some(cause) => Err(Error::new(Code::DeviceLost, format!("device {device} is lost: {cause}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_cuda(&self, feature: &str) -> Result<()> {
+        match self.profile {
+            Profile::Cuda => Ok(()),
+            Profile::OpenCl => Err(Error::new(Code::Unsupported, format!("OpenCL has no {feature}"))),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Tells the checker, and whoever is recording, what the host does.
+
+use std::hash::{Hash, Hasher};
+use std::io::Write;
+use std::panic::Location;
+
+use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
+
+use crate::checker::Checker;
+use crate::program::{Name, Names, Statement};
+
+/// The line that made a call. `None` is the runtime or the simulator, acting on its own.
+pub(crate) type Site = Option<&'static Location<'static>>;
+
+/// How many different names of streams and operations a run keeps, unless it is being recorded. A
+/// program that numbers its operations would otherwise fill memory with them.
+const MAX_SPELLINGS: usize = 1 << 14;
+
+pub(crate) struct Witness {
+    pub names: Names,
+    pub checker: Option<Checker>,
+    pub recorded: Option<Vec<Statement>>,
+    pub sink: Option<Box<dyn Write + Send>>,
+    /// The site of the call in progress.
+    pub site: Site,
+    /// The checker's site `n` is `sites[n - 1]`, and its site 0 is `None`.
+    pub sites: Vec<&'static Location<'static>>,
+    site_numbers: FxHashMap<usize, u32>,
+    spellings: FxHashSet<Name>,
+    /// Statements that the checker could not use.
+    pub unchecked: u64,
+    trace: FxHasher,
+}
+
+impl Witness {
+    pub fn new(checked: bool, record: bool) -> Self {
+        Self {
+            names: Names::new(),
+            checker: checked.then(Checker::new),
+            recorded: record.then(Vec::new),
+            sink: None,
+            site: None,
+            sites: Vec::new(),
+            site_numbers: FxHashMap::default(),
+            spellings: FxHashSet::default(),
+            unchecked: 0,
+            trace: FxHasher::default(),
+        }
+    }
+
+    pub fn label(&mut self, text: &str) -> Option<Name> {
+        if let Some(name) = self.names.get(text) {
+            return Some(name);
+        }
+        let has_room = self.spellings.len() < MAX_SPELLINGS || self.recorded.is_some() || self.sink.is_some();
+        let name = (has_room && !text.is_empty()).then(|| self.names.intern(text))?;
+        self.spellings.insert(name);
+        Some(name)
+    }
+
+    /// A name for a new object, as near to `hint` as can be.
+    pub fn name(&mut self, hint: &str, noun: &str) -> Name {
+        let hint = if self.label(hint).is_some() { hint } else { noun };
+        self.names.acquire(hint)
+    }
+
+    pub fn say(&mut self, statement: Statement) {
+        statement.hash(&mut self.trace);
+        if let Some(checker) = &mut self.checker {
+            let site = self.site.map_or(0, |location| {
+                *self.site_numbers.entry(std::ptr::from_ref(location).addr()).or_insert_with(|| {
+                    self.sites.push(location);
+                    self.sites.len() as u32
+                })
+            });
+            if checker.feed(site, &statement).is_err() {
+                self.unchecked += 1;
+                return;
+            }
+        }
+        if let Some(sink) = &mut self.sink {
+            let line = format!("{}\n", statement.display(&self.names));
+            self.unchecked += u64::from(sink.write_all(line.as_bytes()).is_err());
+        }
+        if let Some(recorded) = &mut self.recorded {
+            recorded.push(statement);
+        }
+    }
+
+    /// Notes that a command ran. Only the fingerprint depends on it.
+    pub fn ran(&mut self, lane: u32, finish_ns: u64) {
+        (lane, finish_ns).hash(&mut self.trace);
+    }
+
+    pub fn trace(&self) -> u64 {
+        self.trace.finish()
+    }
+}
