@@ -125,7 +125,10 @@ impl DerefMut for Call<'_> {
 impl Drop for Call<'_> {
     fn drop(&mut self) {
         if self.exits {
+            // Closing the gate takes each runtime's lock.
+            drop(self.leave());
             self.shared.gate.close(Duration::ZERO);
+            self.resume(self.shared.guard());
             self.exit();
         }
         // Dropping a body runs user code, which may come back to the driver.

@@ -169,7 +169,10 @@ impl State {
     ) -> Result<()> {
         let own = self.streams[stream].capture.map(|member| member.capture);
         let (key, code, what) = match (own, self.events[event].snapshot.clone()) {
-            (_, _) if external => return Ok(self.capture_step(stream, Step::Wait(event), None)),
+            (_, _) if external => {
+                self.capture_step(stream, Step::Wait(event), None);
+                return Ok(());
+            }
             (None, Snapshot::Unrecorded | Snapshot::Recorded { .. }) | (_, Snapshot::Unrecorded) => {
                 return Ok(());
             }
@@ -195,7 +198,8 @@ impl State {
                 return Ok(());
             }
             (Some(_), Snapshot::Captured(point)) => {
-                return Ok(self.capture_step(stream, Step::Work(Work::Join, 0), point.last));
+                self.capture_step(stream, Step::Work(Work::Join, 0), point.last);
+                return Ok(());
             }
         };
         Err(self.violate(key, code, what, Some(statement.clone())))

@@ -1,0 +1,120 @@
+//! The unified address space: which allocation a pointer belongs to.
+//!
+//! Device addresses are never reused, and lie where no host pointer can, so the host faults on one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use tidelock_sim::Span;
+use tidelock_sim::driver::Memory;
+
+use super::abi::{Address, Handle};
+use super::host::Mapping;
+use super::objects::REMEMBERED;
+use super::status::{INVALID_VALUE, OUT_OF_MEMORY, Result, answer, misuse};
+
+/// Above what a process can map with four levels of page tables.
+pub const FIRST_DEVICE_ADDRESS: Address = 1 << 48;
+const ALIGNMENT: usize = 512;
+
+/// Which call made an allocation, and so which may free it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Device,
+    /// Stream-ordered. It outlives its context (C41).
+    Pool,
+    /// Allocated by each launch of a graph, always at this address (C61).
+    Graph,
+    /// A module's variable.
+    Variable,
+    Managed,
+    Pinned,
+    Registered,
+}
+
+#[derive(Clone)]
+pub struct Allocation {
+    pub base: Address,
+    pub len: usize,
+    pub memory: Memory,
+    pub origin: Origin,
+    pub context: Handle,
+    pub device: u32,
+    pub flags: u32,
+    pub is_freed: bool,
+    pub mapping: Option<Arc<Mapping>>,
+}
+
+impl Allocation {
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.origin, Origin::Pinned | Origin::Registered)
+    }
+
+    /// `len` bytes from an address within the allocation.
+    pub fn span(&self, address: Address, len: usize) -> Result<Span> {
+        let (start, size) = (address - self.base, self.len);
+        if len > size - start {
+            let what = format!("{len} bytes from offset {start} run past the end of an allocation of {size}");
+            return Err(misuse(INVALID_VALUE, what));
+        }
+        Ok(self.memory.slice(start..start + len))
+    }
+}
+
+#[derive(Default)]
+pub struct Addresses {
+    allocations: BTreeMap<Address, Allocation>,
+    freed: VecDeque<Address>,
+    used_bytes: usize,
+}
+
+impl Addresses {
+    /// Leaves a gap, so that a pointer just past the end belongs to nothing.
+    pub fn reserve(&mut self, len: usize) -> Result<Address> {
+        let base = FIRST_DEVICE_ADDRESS + self.used_bytes;
+        let end = base
+            .checked_add(len)
+            .and_then(|end| end.checked_add(2 * ALIGNMENT))
+            .ok_or(answer(OUT_OF_MEMORY))?;
+        self.used_bytes = (end - FIRST_DEVICE_ADDRESS) / ALIGNMENT * ALIGNMENT;
+        Ok(base)
+    }
+
+    pub fn insert(&mut self, allocation: Allocation) {
+        self.allocations.insert(allocation.base, allocation);
+    }
+
+    /// The allocation that holds an address. It may have been freed lately.
+    pub fn find(&self, address: Address) -> Option<Allocation> {
+        self.overlapping(address, 1).cloned()
+    }
+
+    pub fn overlapping(&self, address: Address, len: usize) -> Option<&Allocation> {
+        let (_, last) = self.allocations.range(..address.saturating_add(len)).next_back()?;
+        (address < last.base + last.len).then_some(last)
+    }
+
+    /// Notes that the driver has freed an allocation.
+    pub fn retire(&mut self, base: Address) {
+        let Some(allocation) = self.allocations.get_mut(&base) else { return };
+        match allocation.origin {
+            Origin::Graph => {}
+            // The program still owns the memory, which is pageable again.
+            Origin::Registered => drop(self.allocations.remove(&base)),
+            _ => {
+                allocation.is_freed = true;
+                allocation.mapping.iter().for_each(|mapping| mapping.discard());
+                self.freed.push_back(base);
+            }
+        }
+        if self.freed.len() > REMEMBERED
+            && let Some(oldest) = self.freed.pop_front()
+        {
+            self.allocations.remove(&oldest);
+        }
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Allocation> {
+        self.allocations.values().filter(|allocation| !allocation.is_freed)
+    }
+}

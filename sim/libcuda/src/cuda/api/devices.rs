@@ -1,0 +1,61 @@
+//! Devices, which all describe themselves as one made-up card of compute capability 8.0.
+
+use crate::cuda::process::Cuda;
+use crate::cuda::status::{INVALID_DEVICE, Result, answer, require};
+
+/// The version of CUDA that the library claims. It has the entry points of later ones too.
+pub const VERSION: i32 = 13_000;
+pub const NAME: &str = "tidelock simulated device";
+pub const MULTIPROCESSORS: i32 = 108;
+pub const MAX_BLOCKS: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+pub const MAX_THREADS: [u32; 3] = [1024, 1024, 64];
+pub const THREADS_PER_BLOCK: i32 = 1024;
+pub const THREADS_PER_MULTIPROCESSOR: i32 = 2048;
+pub const BLOCKS_PER_MULTIPROCESSOR: i32 = 32;
+pub const SHARED_BYTES: i32 = 48 << 10;
+pub const MOST_SHARED_BYTES: i32 = 163 << 10;
+
+impl Cuda {
+    pub fn device(&self, ordinal: i32) -> Result<u32> {
+        u32::try_from(ordinal)
+            .ok()
+            .filter(|&device| (device as usize) < self.devices.len())
+            .ok_or(answer(INVALID_DEVICE))
+    }
+
+    pub fn device_uuid(&self, ordinal: i32) -> Result<[u8; 16]> {
+        let mut uuid = *b"tidelock-sim\0\0\0\0";
+        uuid[12..].copy_from_slice(&self.device(ordinal)?.to_be_bytes());
+        Ok(uuid)
+    }
+
+    /// Anything that is not listed is zero, which for a feature means that the device lacks it.
+    pub fn device_attribute(&self, attribute: i32, ordinal: i32) -> Result<i32> {
+        self.device(ordinal)?;
+        require(attribute > 0, "there is no such attribute")?;
+        Ok(match attribute {
+            1 => THREADS_PER_BLOCK,
+            2..=4 => MAX_THREADS[attribute as usize - 2] as i32,
+            5..=7 => MAX_BLOCKS[attribute as usize - 5] as i32,
+            8 => SHARED_BYTES,
+            9 | 12 | 82 => 65_536, // constant bytes; registers of a block and of a multiprocessor
+            10 => 32,              // warp size
+            11 => i32::MAX,        // pitch
+            13 | 36 => 1_000_000,  // clock rates
+            14 | 30 | 51 => 512,   // alignments
+            16 => MULTIPROCESSORS,
+            33 => ordinal + 1, // PCI bus
+            37 => 4096,        // memory bus width
+            38 => 40 << 20,    // L2 bytes
+            39 => THREADS_PER_MULTIPROCESSOR,
+            40 => 2, // copy engines
+            75 => 8, // major compute capability
+            81 | 97 => MOST_SHARED_BYTES,
+            106 => BLOCKS_PER_MULTIPROCESSOR,
+            // Overlap, mapped host memory, concurrent kernels, unified addressing, priorities, managed
+            // memory and its concurrent use, registered memory, cooperative launches, and pools.
+            15 | 19 | 31 | 41 | 78 | 83 | 89 | 91 | 95 | 99 | 115 => 1,
+            _ => 0,
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! Allocating and freeing, and questions about pointers (C33 to C42).
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use tidelock_sim::driver::{self, CaptureStatus, Memory};
+
+use super::contexts::Context;
+use crate::cuda::abi::{Address, Handle, Out};
+use crate::cuda::addresses::{Allocation, FIRST_DEVICE_ADDRESS, Origin};
+use crate::cuda::entry::not_supported;
+use crate::cuda::host::{HostBytes, Mapping};
+use crate::cuda::lock;
+use crate::cuda::process::Cuda;
+use crate::cuda::status::{self, INVALID_VALUE, Result, answer, misuse, require};
+
+/// What `cuMemFree` and `cuMemFreeAsync` accept.
+pub const DEVICE_ORIGINS: &[Origin] = &[Origin::Device, Origin::Pool, Origin::Graph, Origin::Managed];
+const PITCH_ALIGNMENT: usize = 512;
+
+fn allocation(context: &Context, origin: Origin, base: Address, len: usize, memory: Memory) -> Allocation {
+    let (context, device) = (context.handle, context.device);
+    Allocation { base, len, memory, origin, context, device, flags: 0, is_freed: false, mapping: None }
+}
+
+impl Cuda {
+    fn place_on_device(
+        &self,
+        context: &Context,
+        origin: Origin,
+        len: usize,
+        memory: Memory,
+    ) -> Result<Address> {
+        let mut addresses = lock(&self.addresses);
+        let base = addresses.reserve(len)?;
+        addresses.insert(allocation(context, origin, base, len, memory));
+        Ok(base)
+    }
+
+    pub fn alloc(&self, origin: Origin, name: &str, len: usize) -> Result<Address> {
+        let context = self.current()?;
+        self.place_on_device(&context, origin, len, self.driver.alloc(context.device, name, len)?)
+    }
+
+    pub fn alloc_pitched(&self, pitch: Out<usize>, width: usize, height: usize) -> Result<Address> {
+        let row = width.checked_next_multiple_of(PITCH_ALIGNMENT).unwrap_or(usize::MAX);
+        pitch.set(row)?;
+        self.alloc(Origin::Device, "buffer", row.saturating_mul(height))
+    }
+
+    pub fn alloc_async(&self, len: usize, stream: Handle) -> Result<Address> {
+        let stream = self.stream(stream)?;
+        if len == 0 {
+            return Ok(0);
+        }
+        let is_captured = self.driver.capture_status(stream.inner)? != CaptureStatus::None;
+        let origin = if is_captured { Origin::Graph } else { Origin::Pool };
+        self.place_on_device(&stream.context, origin, len, self.driver.alloc_on(stream.inner, "buffer", len)?)
+    }
+
+    /// Pinned or managed memory, which the program can touch.
+    pub fn alloc_mapped(&self, origin: Origin, len: usize, flags: u32) -> Result<Address> {
+        let context = self.current()?;
+        if len == 0 {
+            return require(origin == Origin::Pinned, "an allocation cannot be empty").map(|()| 0);
+        }
+        let mapping = Mapping::new(len)?;
+        let (base, name) = (mapping.address, if origin == Origin::Pinned { "pinned" } else { "managed" });
+        // SAFETY: The mapping lasts until after the driver has freed the memory.
+        let memory = self.driver.register_host(name, len, unsafe { HostBytes::at(base) })?;
+        let mapping = Some(Arc::new(mapping));
+        lock(&self.addresses).insert(Allocation {
+            flags,
+            mapping,
+            ..allocation(&context, origin, base, len, memory)
+        });
+        Ok(base)
+    }
+
+    pub fn register(&self, base: Address, len: usize, flags: u32) -> Result {
+        let context = self.current()?;
+        require(
+            base != 0 && base.saturating_add(len) <= FIRST_DEVICE_ADDRESS,
+            "the range is not host memory",
+        )?;
+        if lock(&self.addresses).overlapping(base, len).is_some() {
+            return Err(answer(status::HOST_MEMORY_ALREADY_REGISTERED));
+        }
+        // SAFETY: The program must keep registered memory valid until it unregisters it.
+        let memory = self.driver.register_host("registered", len, unsafe { HostBytes::at(base) })?;
+        lock(&self.addresses)
+            .insert(Allocation { flags, ..allocation(&context, Origin::Registered, base, len, memory) });
+        Ok(())
+    }
+
+    /// Frees memory that a call of one of `origins` made, at once or on a stream.
+    pub fn free(&self, base: Address, origins: &[Origin], stream: Option<Handle>) -> Result {
+        self.check_current()?;
+        let stream = stream.map(|stream| self.stream(stream)).transpose()?;
+        if base == 0 {
+            return Ok(());
+        }
+        let found = lock(&self.addresses)
+            .find(base)
+            .filter(|found| found.base == base && origins.contains(&found.origin));
+        let allocation = found.ok_or_else(|| {
+            let unknown = if origins == [Origin::Registered] {
+                status::HOST_MEMORY_NOT_REGISTERED
+            } else {
+                INVALID_VALUE
+            };
+            misuse(unknown, format!("{base:#x} is not the start of an allocation that this call releases"))
+        })?;
+        self.release(&allocation, stream.map(|stream| stream.inner))
+    }
+
+    pub fn release(&self, allocation: &Allocation, stream: Option<driver::Stream>) -> Result {
+        let freed = match stream {
+            Some(stream) => self.driver.free_on(stream, allocation.memory),
+            None => self.driver.free(allocation.memory),
+        };
+        freed.map_err(|error| match allocation.is_freed {
+            true => misuse(INVALID_VALUE, "the memory was freed already"),
+            false => error.into(),
+        })?;
+        lock(&self.addresses).retire(allocation.base);
+        Ok(())
+    }
+
+    pub fn free_bytes(&self) -> Result<usize> {
+        let device = self.current()?.device;
+        let addresses = lock(&self.addresses);
+        let own = addresses.live().filter(|used| used.device == device && used.base >= FIRST_DEVICE_ADDRESS);
+        Ok(own.fold(self.memory_bytes, |free, used| free.saturating_sub(used.len)))
+    }
+
+    /// Programs ask about pointers to learn what they are, so "unknown" is not a mistake.
+    pub fn allocation_at(&self, address: Address) -> Result<Allocation> {
+        lock(&self.addresses).find(address).filter(|found| !found.is_freed).ok_or(answer(INVALID_VALUE))
+    }
+
+    pub fn pointer_attribute(&self, out: &Out<c_void>, attribute: u32, address: Address) -> Result {
+        let found = self.allocation_at(address)?;
+        match attribute {
+            1 => out.set_as(found.context),
+            2 => out.set_as(if found.is_on_host() { 1u32 } else { 2 }), // memory type
+            4 if address >= FIRST_DEVICE_ADDRESS => Err(answer(INVALID_VALUE)),
+            3 | 4 => out.set_as(address),     // device and host pointer
+            7 | 11 => out.set_as(found.base), // buffer id and start
+            8 => out.set_as(u32::from(found.origin == Origin::Managed)),
+            9 => out.set_as(found.device),
+            12 => out.set_as(found.len),
+            _ => Err(not_supported(&format!("attribute {attribute}"))),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! CUDA's calls, by subject. Each checks what the simulated driver cannot know, and passes the rest on.
+
+pub mod callbacks;
+pub mod contexts;
+pub mod copies;
+pub mod devices;
+pub mod events;
+pub mod graphs;
+pub mod launches;
+pub mod memory;
+pub mod modules;
+pub mod nodes;
+pub mod pools;
+pub mod streams;
+pub mod testing;

@@ -1,0 +1,69 @@
+//! What happens on the way into and out of every call.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::journal::{CALL, JOURNAL, complain};
+use super::process::{Cuda, EXITED, FORKED};
+use super::status::{self, Error, Result, answer, misuse};
+use crate::protocol::Topic;
+
+/// How many calls the program has made.
+pub static CALLS: AtomicU64 = AtomicU64::new(0);
+
+// None of this crate's thread-locals has a destructor, so they serve calls from other destructors too.
+thread_local! {
+    /// Whether the call in progress takes a null stream to mean the per-thread one (C4).
+    pub static PER_THREAD: Cell<bool> = const { Cell::new(false) };
+    pub static IN_CALLBACK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes a call that needs no driver, and so is legal at any time.
+pub fn anytime(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
+    let outer = CALL.replace(name);
+    let outcome = body().inspect_err(|error| match &error.misuse {
+        Some(what) if error.status == status::NOT_SUPPORTED => JOURNAL.mistake(Topic::Unsupported, what),
+        Some(what) => JOURNAL.mistake(Topic::Refused, what),
+        None => {}
+    });
+    CALL.set(outer);
+    outcome.err().map_or(0, |error| error.status)
+}
+
+/// Makes a call that may come before `cuInit`.
+pub fn early(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
+    CALLS.fetch_add(1, Ordering::Relaxed);
+    anytime(name, || check_moment(name).and_then(|()| body()))
+}
+
+pub fn initialised(name: &'static str, per_thread: bool, body: impl FnOnce(&'static Cuda) -> Result) -> u32 {
+    early(name, || {
+        let cuda = Cuda::get().ok_or_else(|| misuse(status::NOT_INITIALIZED, "cuInit has not succeeded"))?;
+        PER_THREAD.set(per_thread);
+        let outcome = body(cuda);
+        // A program may watch pinned memory and make no further call.
+        if JOURNAL.is_recording() {
+            cuda.driver.settle();
+        }
+        outcome
+    })
+}
+
+pub fn not_supported(what: &str) -> Error {
+    misuse(status::NOT_SUPPORTED, what)
+}
+
+fn check_moment(name: &str) -> Result {
+    if FORKED.load(Ordering::SeqCst) {
+        complain(&format!("{name} called in a forked child"));
+        JOURNAL.write(Topic::Refused, name, "it was called in a forked child");
+        return Err(answer(status::NOT_INITIALIZED));
+    }
+    if EXITED.load(Ordering::SeqCst) {
+        complain(&format!("{name} called after exit"));
+    } else if !IN_CALLBACK.get() {
+        return Ok(());
+    }
+    // The simulated driver refuses any call now, and has the checker report it.
+    Cuda::get().map_or(Ok(()), |cuda| Ok(cuda.driver.sync_device(0)?))
+}

@@ -1,0 +1,124 @@
+//! The calls that work before `cuInit`, among them the one that finds all the others (C51, C52).
+#![allow(non_snake_case)]
+
+use std::ffi::c_char;
+
+use crate::cuda::abi::{In, Out, UserData};
+use crate::cuda::api::{devices, testing};
+use crate::cuda::entry::{anytime, early};
+use crate::cuda::process::Cuda;
+use crate::cuda::status::{self, Result, answer};
+use crate::cuda::unsupported;
+
+const PER_THREAD_DEFAULT_STREAM: u64 = 2;
+
+/// The CUDA version that brought each symbol whose signature differs from an earlier one that is still in
+/// use. Any other symbol is taken in its latest version.
+const INTRODUCED: [(&str, i32); 14] = [
+    ("cuCtxCreate_v3", 11_040),
+    ("cuCtxCreate_v4", 12_050),
+    ("cuCtxGetDevice_v2", 13_000),
+    ("cuCtxSynchronize_v2", 13_000),
+    ("cuGetProcAddress_v2", 12_000),
+    ("cuGraphAddDependencies_v2", 12_030),
+    ("cuGraphAddKernelNode_v2", 12_000),
+    ("cuLaunchHostFunc_v2", 13_010),
+    ("cuMemAdvise_v2", 12_020),
+    ("cuMemPrefetchAsync_v2", 12_020),
+    ("cuStreamBeginCapture_v2", 10_010),
+    ("cuStreamGetCaptureInfo_v2", 11_030),
+    ("cuStreamGetCaptureInfo_v3", 12_030),
+    ("cuStreamGetCtx_v2", 12_050),
+];
+
+pub(super) fn lookup(name: &str) -> Option<usize> {
+    Some(match name {
+        "cuInit" => cuInit as *const (),
+        "cuDriverGetVersion" => cuDriverGetVersion as *const (),
+        "cuGetErrorName" => cuGetErrorName as *const (),
+        "cuGetErrorString" => cuGetErrorString as *const (),
+        "cuGetProcAddress" => cuGetProcAddress as *const (),
+        "cuGetProcAddress_v2" => cuGetProcAddress_v2 as *const (),
+        _ => return None,
+    } as usize)
+}
+
+fn resolve(name: In<u8>, version: i32, flags: u64) -> Result<Option<usize>> {
+    let name = name.text()?;
+    let is_too_new =
+        |symbol: &str| INTRODUCED.iter().any(|&(other, since)| other == symbol && since > version);
+    let symbols = ["_v4", "_v3", "_v2", ""].map(|suffix| format!("{name}{suffix}"));
+    let find = |symbol| {
+        super::lookup(symbol, flags & PER_THREAD_DEFAULT_STREAM != 0).or(unsupported::lookup(symbol))
+    };
+    Ok(symbols.iter().map(String::as_str).filter(|symbol| !is_too_new(symbol)).find_map(find))
+}
+
+fn describe(status: u32, part: usize, out: Out<*const c_char>) -> Result {
+    let text = status::describe(status).map(|texts| texts[part].as_ptr());
+    out.set(text.unwrap_or(std::ptr::null()))?;
+    text.map(drop).ok_or(answer(status::INVALID_VALUE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(flags: u32) -> u32 {
+    early("cuInit", || Cuda::init(flags))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDriverGetVersion(out: Out<i32>) -> u32 {
+    early("cuDriverGetVersion", || out.set(devices::VERSION))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorName(status: u32, out: Out<*const c_char>) -> u32 {
+    anytime("cuGetErrorName", || describe(status, 0, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorString(status: u32, out: Out<*const c_char>) -> u32 {
+    anytime("cuGetErrorString", || describe(status, 1, out))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetProcAddress(name: In<u8>, out: Out<usize>, version: i32, flags: u64) -> u32 {
+    anytime("cuGetProcAddress", || out.set(resolve(name, version, flags)?.ok_or(answer(status::NOT_FOUND))?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetProcAddress_v2(
+    name: In<u8>,
+    out: Out<usize>,
+    version: i32,
+    flags: u64,
+    missing: Out<u32>,
+) -> u32 {
+    anytime("cuGetProcAddress_v2", || {
+        let address = resolve(name, version, flags)?;
+        missing.offer(address.is_none().into());
+        out.set(address.unwrap_or(0))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tidelock_register_kernel(
+    name: In<u8>,
+    describe: Option<testing::Describe>,
+    run: Option<testing::Run>,
+    data: UserData,
+) -> u32 {
+    anytime("tidelock_register_kernel", || testing::register(name, describe, run, data))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tidelock_errors(out: Out<c_char>, capacity: usize) -> usize {
+    let errors = testing::errors();
+    // With nowhere to put the text, its length is still the answer.
+    let _ = out.set_text(&errors, capacity);
+    errors.len()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tidelock_count(name: In<u8>) -> u64 {
+    name.text().ok().and_then(|name| testing::count(&name)).unwrap_or(u64::MAX)
+}

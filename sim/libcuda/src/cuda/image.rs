@@ -1,0 +1,88 @@
+//! What can be learnt from a module's image: all of PTX, a cubin's parameter lists, nothing of a fatbin.
+
+use super::abi::In;
+use super::status::{INVALID_IMAGE, INVALID_PTX, Result, answer};
+use crate::ptx::{self, MAX_PARAMETER_BYTES, Parameter};
+
+const ELF: &[u8] = b"\x7fELF";
+/// A fatbin, and the wrapper that a compiler puts around one.
+const FATBINS: [&[u8]; 2] = [b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46"];
+const ELF_HEADER_BYTES: usize = 64;
+/// The attribute of a kernel that gives one parameter's place and size.
+const PARAMETER_INFO: usize = 0x17;
+
+pub enum Image {
+    Ptx(ptx::Module),
+    /// Each kernel's name and parameters.
+    Cubin(Vec<(String, Vec<Parameter>)>),
+    Fatbin,
+}
+
+impl Image {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        if bytes.starts_with(ELF) {
+            return cubin(bytes).map(Self::Cubin).ok_or(answer(INVALID_IMAGE));
+        }
+        if FATBINS.iter().any(|magic| bytes.starts_with(magic)) {
+            return Ok(Self::Fatbin);
+        }
+        String::from_utf8_lossy(bytes).parse().map(Self::Ptx).map_err(|_| answer(INVALID_PTX))
+    }
+
+    /// Reads an image whose length only its contents give.
+    pub fn read(image: In<u8>) -> Result<Self> {
+        // Stops at the first byte that differs, so a short string is not overrun.
+        let begins =
+            |magic: &[u8]| magic.iter().enumerate().all(|(at, &byte)| image.at(at).is_ok_and(|b| b == byte));
+        if begins(ELF) {
+            let header = image.first(ELF_HEADER_BYTES)?;
+            // The tables of sections and segments come last.
+            let end = |start, size, count| {
+                number(&header, start, 8)?.checked_add(number(&header, size, 2)? * number(&header, count, 2)?)
+            };
+            let len = end(32, 54, 56).max(end(40, 58, 60)).filter(|_| header[4] == 2);
+            return Self::parse(&image.first(len.ok_or(answer(INVALID_IMAGE))?)?);
+        }
+        if FATBINS.into_iter().any(begins) { Ok(Self::Fatbin) } else { Self::parse(image.text()?.as_bytes()) }
+    }
+}
+
+fn number(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
+    Some(bytes.get(at..)?.get(..len)?.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
+}
+
+fn cubin(bytes: &[u8]) -> Option<Vec<(String, Vec<Parameter>)>> {
+    let (table, stride) = (bytes.get(number(bytes, 40, 8)?..)?, number(bytes, 58, 2)?);
+    let header = |index: usize| table.get(index * stride..);
+    let contents = |header: &[u8]| bytes.get(number(header, 24, 8)?..)?.get(..number(header, 32, 8)?);
+    let names = contents(header(number(bytes, 62, 2)?)?)?;
+    let mut kernels = Vec::new();
+    for index in 0..number(bytes, 60, 2)? {
+        let name = names.get(number(header(index)?, 0, 4)?..)?.split(|&byte| byte == 0).next()?;
+        if let Some(kernel) = name.strip_prefix(b".nv.info.") {
+            kernels
+                .push((String::from_utf8_lossy(kernel).into_owned(), parameters(contents(header(index)?)?)?));
+        }
+    }
+    Some(kernels)
+}
+
+/// Each attribute is a format, a kind and a 16-bit value, which in format 4 is the length of what follows.
+fn parameters(mut attributes: &[u8]) -> Option<Vec<Parameter>> {
+    let mut parameters = Vec::new();
+    while !attributes.is_empty() {
+        let len = if attributes[0] == 4 { number(attributes, 2, 2)? } else { 0 };
+        if number(attributes, 1, 1)? == PARAMETER_INFO {
+            parameters.push(Parameter {
+                offset: number(attributes, 10, 2)?,
+                len: number(attributes, 12, 4)? >> 18,
+            });
+        }
+        attributes = attributes.get(4 + len..)?;
+    }
+    parameters.sort_by_key(|parameter| parameter.offset);
+    parameters
+        .iter()
+        .all(|parameter| parameter.offset + parameter.len <= MAX_PARAMETER_BYTES)
+        .then_some(parameters)
+}

@@ -1,0 +1,23 @@
+//! The C interface. `exports` lists the symbols, `api` gives them their meaning, and the rest is state.
+//!
+//! No lock of this crate's is held during a call to the simulated driver that can wait.
+
+mod abi;
+mod accesses;
+mod addresses;
+mod api;
+mod entry;
+mod exports;
+mod host;
+mod image;
+mod journal;
+mod objects;
+mod process;
+mod status;
+mod unsupported;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,142 @@
+//! The one simulated driver of a process, and its start, exit and fork (C46 to C48).
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
+
+use tidelock_sim::{Driver, Schedule, Stall};
+
+use super::abi::Handle;
+use super::addresses::Addresses;
+use super::api::contexts::Context;
+use super::api::events::Event;
+use super::api::graphs::{Executable, Graph};
+use super::api::modules::{Function, Module};
+use super::api::pools::Pool;
+use super::api::streams::Stream;
+use super::journal::{CALL, JOURNAL, ProgramSink, complain};
+use super::objects::Objects;
+use super::status::{self, Result, answer};
+use crate::annotations::Annotations;
+use crate::protocol;
+
+const MAX_DEVICES: u32 = 1024;
+
+static PROCESS: OnceLock<Result<Cuda>> = OnceLock::new();
+pub static EXITED: AtomicBool = AtomicBool::new(false);
+pub static FORKED: AtomicBool = AtomicBool::new(false);
+
+pub struct Cuda {
+    pub driver: Driver,
+    /// Demands a current context even where a real driver can do without one.
+    pub strict: bool,
+    pub memory_bytes: usize,
+    pub annotations: Annotations,
+    /// Each device's primary context and default pool.
+    pub devices: Vec<(Handle, Handle)>,
+    pub contexts: Objects<Context>,
+    pub streams: Objects<Stream>,
+    pub events: Objects<Event>,
+    pub modules: Objects<Module>,
+    pub functions: Objects<Function>,
+    pub pools: Objects<Pool>,
+    /// The pool that the program chose for a device.
+    pub chosen_pools: Mutex<BTreeMap<i32, Handle>>,
+    pub graphs: Objects<Graph>,
+    pub executables: Objects<Executable>,
+    pub stalls: Objects<Stall>,
+    pub addresses: Mutex<Addresses>,
+}
+
+fn setting<T: FromStr>(name: &str, default: T) -> Result<T> {
+    let Some(text) = std::env::var_os(name) else { return Ok(default) };
+    text.to_str()
+        .and_then(|text| text.parse().ok())
+        .ok_or_else(|| unusable(&format!("{name} is not a number")))
+}
+
+fn unusable(why: &str) -> status::Error {
+    complain(why);
+    status::misuse(status::INVALID_VALUE, why)
+}
+
+fn annotations() -> Result<Annotations> {
+    let Some(path) = std::env::var_os(protocol::ANNOTATIONS) else { return Ok(Annotations::default()) };
+    let refuse = |error: &dyn std::fmt::Display| unusable(&format!("{}: {error}", path.display()));
+    let bytes = std::fs::read(&path).map_err(|error| refuse(&error))?;
+    tidelock_sim::program::decode(&bytes).parse().map_err(|error| refuse(&error))
+}
+
+impl Cuda {
+    /// The driver, once `cuInit` has succeeded.
+    pub fn get() -> Option<&'static Self> {
+        PROCESS.get()?.as_ref().ok()
+    }
+
+    pub fn init(flags: u32) -> Result {
+        status::require(flags == 0, "the flags must be 0")?;
+        PROCESS.get_or_init(Self::start).as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    fn start() -> Result<Self> {
+        let recording = JOURNAL.is_recording();
+        let devices = setting(protocol::DEVICES, 1)?.min(MAX_DEVICES);
+        match setting(protocol::INIT_ERROR, 0)? {
+            0 if devices == 0 => return Err(answer(status::NO_DEVICE)),
+            0 => {}
+            error => return Err(answer(error)),
+        }
+        let memory_bytes = setting(protocol::MEMORY, 80 << 30)?;
+        // The verdict on a recorded run needs no luck, so its device is as quick as can be.
+        let schedule = if recording { Schedule::Eager } else { Schedule::Random };
+        let builder = Driver::builder(setting(protocol::SEED, 0)?).devices(devices).capacity(memory_bytes);
+        let mut cuda = Self {
+            driver: builder.schedule(schedule).build_driver(),
+            strict: !recording,
+            memory_bytes,
+            annotations: annotations()?,
+            devices: Vec::new(),
+            contexts: Objects::new("context"),
+            streams: Objects::new("stream"),
+            events: Objects::new("event"),
+            modules: Objects::new("module"),
+            functions: Objects::new("function"),
+            pools: Objects::new("pool"),
+            chosen_pools: Mutex::default(),
+            graphs: Objects::new("graph"),
+            executables: Objects::new("executable graph"),
+            stalls: Objects::new("stall"),
+            addresses: Mutex::default(),
+        };
+        cuda.devices = (0..devices)
+            .map(|device| (cuda.add_context(device, true, 0), cuda.pools.insert(Pool::default())))
+            .collect();
+        if recording {
+            cuda.driver.record_to(ProgramSink);
+        }
+        // SAFETY: Both handlers take no arguments, and the library is never unloaded.
+        unsafe {
+            libc::atexit(on_exit);
+            libc::pthread_atfork(None, None, Some(in_child));
+        }
+        Ok(cuda)
+    }
+}
+
+/// Stands for the real driver's own teardown. Handlers that were registered earlier run after it.
+extern "C" fn on_exit() {
+    if let Some(cuda) = Cuda::get().filter(|_| !FORKED.load(Ordering::SeqCst)) {
+        CALL.set("");
+        EXITED.store(true, Ordering::SeqCst);
+        cuda.driver.exit();
+        let lost = cuda.driver.counts().unchecked;
+        if lost > 0 {
+            JOURNAL.write(protocol::Topic::Lost, "", &format!("{lost} statements could not be recorded"));
+        }
+    }
+}
+
+extern "C" fn in_child() {
+    FORKED.store(true, Ordering::SeqCst);
+}

@@ -1,0 +1,154 @@
+//! Reads PTX, to learn where a kernel loads and stores without running it.
+//!
+//! [`Kernel::trace`] follows one thread through the code once, with the launch's real arguments. It works
+//! out integer arithmetic, takes both sides of a branch that depends on data, and runs each loop body once.
+//! So it finds a few bytes that the kernel touches, and never its extent.
+//!
+//! Time and memory are linear in the text, whatever that holds.
+
+mod arithmetic;
+mod body;
+mod tokens;
+mod trace;
+
+use body::Body;
+use tokens::{Token, closing};
+pub use trace::{Access, Trace};
+
+/// The most bytes of arguments that CUDA lets a kernel have.
+pub const MAX_PARAMETER_BYTES: usize = 32_764;
+
+/// Why text is not a PTX module.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("invalid PTX: {0}")]
+pub struct Error(&'static str);
+
+/// The kernels and variables of one module.
+#[derive(Debug, Default)]
+pub struct Module {
+    /// Its entry points.
+    pub kernels: Vec<Kernel>,
+    /// Its variables in global and constant memory, with their sizes in bytes.
+    pub variables: Vec<(String, usize)>,
+}
+
+/// Where one argument lies among a kernel's packed arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    /// Its first byte.
+    pub offset: usize,
+    /// Its length in bytes.
+    pub len: usize,
+}
+
+/// An entry point.
+#[derive(Debug)]
+pub struct Kernel {
+    /// Its name.
+    pub name: String,
+    /// Its parameters, in order.
+    pub parameters: Vec<Parameter>,
+    body: Body,
+}
+
+/// A parameter or a variable.
+struct Declaration<'a> {
+    name: &'a str,
+    len: usize,
+    align: usize,
+}
+
+impl<'a> Declaration<'a> {
+    fn parse(tokens: &[Token<'a>]) -> Option<Self> {
+        let (mut name, mut element, mut count, mut align, mut is_pointer) = (None, None, 1usize, None, false);
+        let mut rest = tokens.iter().take_while(|&&token| token != Token::Mark(b'=')).peekable();
+        while let Some(token) = rest.next() {
+            let mut number = || rest.next().and_then(Token::number).and_then(|n| usize::try_from(n).ok());
+            match *token {
+                // After `.ptr`, the alignment is that of what is pointed to.
+                Token::Word(".align") => align = number().filter(|_| !is_pointer).or(align),
+                Token::Mark(b'[') => count = count.checked_mul(number().unwrap_or(0))?,
+                Token::Word(word) if word.starts_with('.') => {
+                    for part in word.split('.') {
+                        is_pointer |= part == "ptr";
+                        count = count.checked_mul(body::lanes(part).unwrap_or(1))?;
+                        element = body::Type::parse(part).map(body::Type::bytes).or(element);
+                    }
+                }
+                Token::Word(word) => name = name.or(Some(word)),
+                Token::Mark(_) => {}
+            }
+        }
+        let element = element?;
+        Some(Self { name: name?, len: element.checked_mul(count)?, align: align.unwrap_or(element).max(1) })
+    }
+}
+
+impl std::str::FromStr for Module {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let tokens = tokens::split(text);
+        if tokens.first() != Some(&Token::Word(".version")) {
+            return Err(Error("it does not begin with `.version`"));
+        }
+        let (mut module, mut symbols) = (Self::default(), body::Symbols::default());
+        let mut rest = &tokens[..];
+        while let Some((&token, after)) = rest.split_first() {
+            rest = match token {
+                Token::Word(".entry") => module.entry(after, &symbols)?,
+                Token::Word(space @ (".global" | ".const" | ".shared")) => {
+                    let end =
+                        after.iter().position(|&token| token == Token::Mark(b';')).unwrap_or(after.len());
+                    if let Some(Declaration { name, len, .. }) = Declaration::parse(&after[..end]) {
+                        symbols.insert(name);
+                        module.variables.extend((space != ".shared").then(|| (name.into(), len)));
+                    }
+                    &after[end..]
+                }
+                Token::Mark(b'{' | b'(') => closing(after)?.1,
+                _ => after,
+            };
+        }
+        Ok(module)
+    }
+}
+
+impl Module {
+    /// Reads what follows `.entry`, and returns what is left.
+    fn entry<'t, 'a>(
+        &mut self,
+        tokens: &'t [Token<'a>],
+        symbols: &body::Symbols<'a>,
+    ) -> Result<&'t [Token<'a>], Error> {
+        let [Token::Word(name), rest @ ..] = tokens else { return Err(Error("an entry has no name")) };
+        let (list, rest) = match rest {
+            [Token::Mark(b'('), rest @ ..] => closing(rest)?,
+            _ => (&[][..], rest),
+        };
+        let (mut parameters, mut offsets, mut end) = (Vec::new(), Vec::new(), 0usize);
+        for declaration in list.split(|&token| token == Token::Mark(b',')).filter(|part| !part.is_empty()) {
+            let Declaration { name, len, align } =
+                Declaration::parse(declaration).ok_or(Error("a parameter has no type or no name"))?;
+            let offset = end.checked_next_multiple_of(align).unwrap_or(usize::MAX);
+            end = offset.saturating_add(len);
+            if end > MAX_PARAMETER_BYTES {
+                return Err(Error("a kernel has more than 32,764 bytes of parameters"));
+            }
+            parameters.push(Parameter { offset, len });
+            offsets.push((name, offset));
+        }
+        let start = rest.iter().position(|token| matches!(token, Token::Mark(b'{' | b';')));
+        let start = start.ok_or(Error("an entry has no body"))?;
+        if rest[start] == Token::Mark(b';') {
+            return Ok(&rest[start..]);
+        }
+        let (code, rest) = closing(&rest[start + 1..])?;
+        self.kernels.push(Kernel {
+            name: (*name).into(),
+            parameters,
+            body: Body::parse(code, &offsets, symbols),
+        });
+        Ok(rest)
+    }
+}
