@@ -1,0 +1,52 @@
+//! What the examples share: choosing a backend, and reporting.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tidelock::{ErrorKind, Result, Runtime, RuntimeBuilder};
+use tidelock_gpu::{Cuda, OpenCl};
+use tidelock_sim::Sim;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Backend {
+    Sim,
+    Opencl,
+    Cuda,
+}
+
+/// The chosen backend. With no choice: CUDA if there is a device, else OpenCL, else the simulator.
+fn open(choice: Option<Backend>) -> Result<RuntimeBuilder> {
+    match choice {
+        Some(Backend::Cuda) => Ok(Runtime::builder(Cuda::new(0)?)),
+        Some(Backend::Opencl) => Ok(Runtime::builder(OpenCl::new(0)?)),
+        Some(Backend::Sim) => Ok(Runtime::builder(Sim::new(0))),
+        None => [Backend::Cuda, Backend::Opencl]
+            .into_iter()
+            .map(|backend| open(Some(backend)))
+            .find(|opened| !matches!(opened, Err(error) if error.kind() == ErrorKind::Unavailable))
+            .unwrap_or_else(|| open(Some(Backend::Sim))),
+    }
+}
+
+/// Runs `program` on a new runtime, and prints what it issued.
+pub fn main(
+    choice: Option<Backend>,
+    configure: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder,
+    program: impl FnOnce(&Runtime) -> Result<()>,
+) -> ExitCode {
+    let outcome = open(choice).and_then(|builder| configure(builder).build()).and_then(|runtime| {
+        println!("backend: {}", runtime.backend_name());
+        println!("device: {}", runtime.devices()[0].name);
+        program(&runtime)?;
+        let stats = runtime.stats();
+        println!("launches: {}\nwaits: {}\nrecords: {}", stats.launches, stats.waits, stats.records);
+        runtime.shutdown(Duration::from_secs(10))
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The driver's functions, through cudarc's `sys` layer, and what their results mean.
+//!
+//! cudarc panics at the first call of a function that the library lacks. `cu!` can name only the functions
+//! listed here, and `start` looks for all of them first.
+
+use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{CUevent, CUresult};
+use libloading::Library;
+use tidelock::{Error, ErrorKind, Result};
+
+use crate::DriverError;
+use crate::error::unavailable;
+use crate::exit::{self, Driver};
+
+macro_rules! functions {
+    ($($name:ident)*) => {
+        #[allow(unused_imports, reason = "cudarc's safe layer calls some of them for us")]
+        pub(super) use cudarc::driver::sys::{$($name),*};
+        const FUNCTIONS: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+
+functions! {
+    cuInit cuGetErrorName cuGetErrorString
+    cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceGetAttribute cuDeviceCanAccessPeer
+    cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
+    cuCtxGetCurrent cuCtxSetCurrent cuCtxGetDevice cuCtxEnablePeerAccess
+    cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamWaitEvent
+    cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize cuEventDestroy_v2
+    cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
+    cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemcpyPeerAsync
+    cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
+    cuModuleLoadDataEx cuModuleGetFunction cuModuleUnload cuFuncSetAttribute cuLaunchKernel
+    cuThreadExchangeStreamCaptureMode cuStreamIsCapturing cuStreamBeginCapture_v2 cuStreamEndCapture
+    cuGraphInstantiateWithFlags cuGraphDestroy cuGraphExecDestroy cuGraphLaunch
+}
+
+/// Calls a listed function, and turns its status into a `Result`.
+macro_rules! cu {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        $crate::cuda::api::check(stringify!($name), $crate::cuda::api::$name($($argument),*))
+    };
+}
+pub(super) use cu;
+
+/// cudarc binds one name or the other by its version feature, which need not match the driver.
+type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
+
+/// In the order that cudarc tries them, so that both find the same file.
+const LIBRARIES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+
+const INSTALL: &str = "install NVIDIA's driver, release 470 or later (no CUDA toolkit is needed)";
+
+/// Loads and initialises the driver.
+pub(super) fn start() -> Result<ElapsedTime> {
+    static STARTED: OnceLock<Result<ElapsedTime>> = OnceLock::new();
+    exit::gate(Driver::Cuda).check()?;
+    STARTED.get_or_init(|| load().and_then(|elapsed| init().map(|()| elapsed))).clone()
+}
+
+fn load() -> Result<ElapsedTime> {
+    // SAFETY: Loading runs the driver's initialisers, as linking against it would.
+    let library = LIBRARIES.iter().find_map(|&name| unsafe { Library::new(name) }.ok()).ok_or_else(|| {
+        unavailable(format!("cannot load the CUDA driver library ({}): {INSTALL}", LIBRARIES.join(" or ")))
+    })?;
+    // A driver is not safe to unload.
+    let library = Box::leak(Box::new(library));
+    let find = |name: &str| {
+        // SAFETY: Only the two functions that have this type are ever called through it.
+        let found = unsafe { library.get::<ElapsedTime>(name) };
+        found
+            .map(|f| *f)
+            .map_err(|_| unavailable(format!("the CUDA driver is too old to have {name}: {INSTALL}")))
+    };
+    FUNCTIONS.iter().try_for_each(|name| find(name).map(drop))?;
+    find("cuEventElapsedTime_v2").or_else(|_| find("cuEventElapsedTime"))
+}
+
+fn init() -> Result<()> {
+    // SAFETY: The function exists, and takes no pointer.
+    let Err(error) = (unsafe { cu!(cuInit(0)) }) else { return Ok(()) };
+    Err(unavailable(match error.downcast_ref().map(DriverError::code) {
+        Some(34) => format!("the CUDA library is only the toolkit's stub: {INSTALL}"),
+        Some(100) => no_device(),
+        _ => format!("the CUDA driver does not start ({error}): {INSTALL}, and check that `nvidia-smi` runs"),
+    }))
+}
+
+pub(super) fn no_device() -> String {
+    "the CUDA driver sees no device: install an NVIDIA GPU, or check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+        .into()
+}
+
+#[inline]
+pub(super) fn check(call: &'static str, status: CUresult) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failure(call, status)) }
+}
+
+#[cold]
+pub(super) fn failure(call: &'static str, status: CUresult) -> Error {
+    let text = |describe: unsafe fn(CUresult, *mut *const c_char) -> CUresult| {
+        let mut text = std::ptr::null();
+        // SAFETY: The driver writes null or the address of a static C string.
+        unsafe {
+            describe(status, &mut text);
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        }
+    };
+    let code = status as i32;
+    let name = text(cuGetErrorName).unwrap_or_else(|| "an unknown error".into());
+    Error::new(
+        kind(code),
+        DriverError { call, code, name, detail: text(cuGetErrorString).unwrap_or_default() },
+    )
+}
+
+/// By number, because cudarc's list of names depends on its version feature.
+fn kind(code: i32) -> ErrorKind {
+    match code {
+        2 => ErrorKind::OutOfMemory,
+        4 => ErrorKind::ShutDown,
+        // Sticky errors (C43, C45), and a context that someone destroyed or reset (C49, C50).
+        214 | 220 | 226 | 700 | 702 | 709 | 710 | 714..=719 | 721 | 810 | 911 | 999 => ErrorKind::DeviceLost,
+        801 => ErrorKind::Unsupported,
+        900..=908 => ErrorKind::Capturing,
+        _ => ErrorKind::Driver,
+    }
+}

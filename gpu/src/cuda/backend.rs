@@ -1,0 +1,169 @@
+//! The `Backend` contract, in terms of the driver.
+//!
+//! Releases ignore errors: after a sticky fault they all fail (C45), and nobody could act on it.
+
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags, CUresult, CUstream_flags};
+use tidelock::backend::{
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawGraph, RawKernel, RawMemory, RawStream,
+};
+use tidelock::{Kernel, Result};
+
+use super::api::{self, cu};
+use super::stream::StreamState;
+use super::{Cuda, kernel, submit};
+use crate::exit::{self, Driver};
+use crate::host::PinnedBytes;
+
+// SAFETY: A stream is in order (C1) and a wait holds its later work (C6). An event stands for all that came
+// before its record (C5), and needs no flush. Transfers are stream-ordered, so they end with their command.
+unsafe impl Backend for Cuda {
+    fn name(&self) -> &'static str {
+        "cuda"
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        let describe = |name| {
+            let mut info = DeviceInfo::new(name);
+            info.native_graphs = true;
+            info
+        };
+        self.devices.iter().map(|device| describe(&device.name)).collect()
+    }
+
+    fn create_stream(&self, device: u32, _name: &str, priority: i32) -> Result<RawStream> {
+        let (mut handle, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+        // SAFETY: The pointer is to a local. The flag cuts the ties to the legacy stream (C3), and the driver
+        // clamps the priority (C2).
+        let create = || unsafe { cu!(cuStreamCreateWithPriority(&mut handle, flags, priority)) };
+        self.checked(device)?.relaxed(create)?;
+        Ok(StreamState::leak(device, handle, None))
+    }
+
+    unsafe fn destroy_stream(&self, stream: RawStream) {
+        // SAFETY: The runtime is done with it.
+        unsafe { StreamState::reclaim(stream) }.destroy(self.device(stream.device()));
+    }
+
+    unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
+        // SAFETY: The caller's duties are the same.
+        unsafe { self.issue(command) }
+    }
+
+    unsafe fn query(&self, event: RawEvent) -> Result<bool> {
+        // SAFETY: The event is live.
+        self.device(event.device()).relaxed(|| match unsafe { api::cuEventQuery(event.bits() as CUevent) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => api::check("cuEventQuery", status).map(|()| true),
+        })
+    }
+
+    unsafe fn wait(&self, event: RawEvent) -> Result<()> {
+        // SAFETY: The event is live.
+        self.device(event.device()).relaxed(|| unsafe { cu!(cuEventSynchronize(event.bits() as CUevent)) })
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) {
+        // SAFETY: The event is live, and may be pending (C8).
+        let _ = self
+            .device(event.device())
+            .relaxed(|| unsafe { cu!(cuEventDestroy_v2(event.bits() as CUevent)) });
+    }
+
+    fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
+        let mut address = 0;
+        // SAFETY: The pointer is to a local.
+        self.checked(device)?.relaxed(|| unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) })?;
+        Ok(RawMemory::new(device, address))
+    }
+
+    unsafe fn free(&self, memory: RawMemory) {
+        // SAFETY: Every use has finished, so nothing relies on the free being a fence (C34).
+        let _ = self.device(memory.device()).relaxed(|| unsafe { cu!(cuMemFree_v2(memory.bits())) });
+    }
+
+    fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        // Any context will do (C37). Trying each keeps one lost device from stopping the others' transfers.
+        let mut outcome = self.pin(0, bytes);
+        for device in 1..self.devices.len() {
+            outcome = outcome.or_else(|_| self.pin(device, bytes));
+        }
+        outcome
+    }
+
+    unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
+        let Some(pinned) = PinnedBytes::of(&*memory) else { return };
+        if let Some(device) = self.devices.iter().find(|device| device.context.cast() == pinned.object) {
+            // SAFETY: Every use has finished, and the box that gave access goes with this call.
+            let _ = device.relaxed(|| unsafe { cu!(cuMemFreeHost(pinned.start)) });
+            self.pinned_blocks.fetch_sub(1, Ordering::AcqRel);
+        }
+    }
+
+    fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
+        kernel::load(self.checked(device)?, kernel).map(|function| RawKernel::new(device, function))
+    }
+
+    unsafe fn close(&self) {
+        // Pinned memory dies with its context (C50), and the user may still hold some.
+        let in_use = self.pinned_blocks.load(Ordering::Acquire) > 0;
+        // SAFETY: The runtime has finished with the backend.
+        self.devices.iter().for_each(|device| unsafe { device.close(in_use) });
+    }
+
+    unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {
+        let _current = self.device(stream.device()).enter()?;
+        let flags = self.event_flags & !(CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        // SAFETY: The stream is live, and its context is current.
+        unsafe {
+            let state = StreamState::of(stream);
+            if state.in_foreign_capture()? {
+                return Err(submit::foreign_capture(true));
+            }
+            submit::record_new(state, stream.device(), flags)
+        }
+    }
+
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
+        let (elapsed_time, mut milliseconds) = (api::start()?, 0.0);
+        self.device(start.device()).relaxed(|| {
+            // SAFETY: Both events are live, timed and finished (C11), and the pointer is to a local.
+            let status = unsafe { elapsed_time(&mut milliseconds, start.bits() as _, end.bits() as _) };
+            api::check("cuEventElapsedTime", status)
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn begin_capture(&self, streams: &[RawStream]) -> Result<()> {
+        // SAFETY: The caller's duties are the same.
+        unsafe { self.begin(streams) }
+    }
+
+    unsafe fn end_capture(&self, streams: &[RawStream]) -> Result<RawGraph> {
+        // SAFETY: The caller's duties are the same.
+        unsafe { self.end(streams) }
+    }
+
+    unsafe fn destroy_graph(&self, graph: RawGraph) {
+        // SAFETY: The graph is live, and may be in flight (C60).
+        let _ = self.device(graph.device()).relaxed(|| unsafe { cu!(cuGraphExecDestroy(graph.bits() as _)) });
+    }
+
+    fn exit_gate(&self) -> Option<&ExitGate> {
+        Some(exit::gate(Driver::Cuda))
+    }
+}
+
+impl Cuda {
+    fn pin(&self, device: usize, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        let (device, mut start) = (&self.devices[device], null_mut());
+        // SAFETY: The pointer is to a local.
+        device.relaxed(|| unsafe { cu!(cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE)) })?;
+        self.pinned_blocks.fetch_add(1, Ordering::AcqRel);
+        // SAFETY: The driver has just given us these bytes, and `close` keeps their context while they are out.
+        Ok(unsafe { PinnedBytes::zeroed(start, bytes, device.context.cast()) })
+    }
+}

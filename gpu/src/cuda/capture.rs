@@ -1,0 +1,100 @@
+//! Native graphs. The first stream begins the capture, and the others fork from it and join it (C54).
+
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering;
+
+use cudarc::driver::sys::{CUevent_flags, CUgraph, CUstream, CUstreamCaptureMode};
+use tidelock::backend::{RawGraph, RawStream};
+use tidelock::{Error, ErrorKind, Result};
+
+use super::Cuda;
+use super::api::{self, cu};
+use super::stream::{LEGACY, StreamState};
+use crate::error::{invalid, unsupported};
+
+impl Cuda {
+    /// # Safety
+    ///
+    /// As for `Backend::begin_capture`.
+    pub(super) unsafe fn begin(&self, streams: &[RawStream]) -> Result<()> {
+        // SAFETY: The runtime passes live streams of one device, whose context `relaxed` makes current.
+        self.device(origin(streams)?.device()).relaxed(|| unsafe {
+            let states: Vec<_> = streams.iter().map(|&raw| StreamState::of(raw)).collect();
+            for state in &states {
+                if state.handle as usize <= LEGACY {
+                    return Err(unsupported("CUDA cannot capture the default stream: use any other"));
+                }
+                if state.in_foreign_capture()? {
+                    return Err(Error::new(
+                        ErrorKind::Capturing,
+                        "other code is capturing this stream already",
+                    ));
+                }
+            }
+            // Relaxed, so that the pool can grow meanwhile and other threads are not restricted (C57).
+            cu!(cuStreamBeginCapture_v2(
+                states[0].handle,
+                CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
+            ))?;
+            states.iter().for_each(|state| state.in_our_capture.store(true, Ordering::Release));
+            let forked = states[1..].iter().try_for_each(|state| follow(state.handle, states[0].handle));
+            if forked.is_err()
+                && let Ok(graph) = finish(&states)
+            {
+                api::cuGraphDestroy(graph);
+            }
+            forked
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for `Backend::end_capture`.
+    pub(super) unsafe fn end(&self, streams: &[RawStream]) -> Result<RawGraph> {
+        let device = origin(streams)?.device();
+        // SAFETY: As in `begin`. An executable graph does not need the graph that it was made from.
+        self.device(device).relaxed(|| unsafe {
+            let graph = finish(&streams.iter().map(|&raw| StreamState::of(raw)).collect::<Vec<_>>())?;
+            let mut executable = null_mut();
+            let made = cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
+            api::cuGraphDestroy(graph);
+            made.map(|()| RawGraph::new(device, executable as u64))
+        })
+    }
+}
+
+fn origin(streams: &[RawStream]) -> Result<RawStream> {
+    streams.first().copied().ok_or_else(|| invalid("a capture needs at least one stream"))
+}
+
+/// Ends the capture even if a join fails, since nothing else makes the streams usable again (C59).
+unsafe fn finish(states: &[&StreamState]) -> Result<CUgraph> {
+    let (origin, mut graph) = (states[0].handle, null_mut());
+    // SAFETY: The streams are live and of the current context, and the pointer is to a local.
+    unsafe {
+        let joined = states[1..].iter().try_for_each(|state| follow(origin, state.handle));
+        let ended = cu!(cuStreamEndCapture(origin, &mut graph));
+        states.iter().for_each(|state| state.in_our_capture.store(false, Ordering::Release));
+        if joined.is_err() && ended.is_ok() {
+            api::cuGraphDestroy(graph);
+        }
+        joined.and(ended).map(|()| graph)
+    }
+}
+
+/// Orders the later work of `follower` after the work that `leader` has now.
+///
+/// # Safety
+///
+/// Both streams are live, and the leader's context is current.
+pub(super) unsafe fn follow(follower: CUstream, leader: CUstream) -> Result<()> {
+    let mut event = null_mut();
+    // SAFETY: The wait binds to the record as it is made (C6), so the event can go at once (C8).
+    unsafe {
+        cu!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
+        let ordered =
+            cu!(cuEventRecord(event, leader)).and_then(|()| cu!(cuStreamWaitEvent(follower, event, 0)));
+        api::cuEventDestroy_v2(event);
+        ordered
+    }
+}

@@ -1,0 +1,143 @@
+//! One context, and who keeps it alive.
+
+use std::any::Any;
+use std::ffi::{CStr, c_int};
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
+
+use cudarc::driver::sys::{CUcontext, CUdevice};
+use tidelock::Result;
+
+use super::api::{self, cu};
+use super::kernel::Function;
+use super::thread::{Current, Relaxed};
+use crate::programs::Programs;
+
+/// A user's object whose drop may call the driver. It is dropped on request, and otherwise leaks (P5).
+pub(super) type Owner = ManuallyDrop<Box<dyn Any + Send + Sync>>;
+
+pub(super) enum Hold {
+    /// We hold one reference to the device's primary context (C50).
+    Primary,
+    /// The context lives as long as this does.
+    Owner(Owner),
+}
+
+pub(super) struct Device {
+    pub(super) context: CUcontext,
+    pub(super) handle: CUdevice,
+    pub(super) name: String,
+    pub(super) programs: Programs<Function>,
+    hold: Mutex<Option<Hold>>,
+    #[cfg(feature = "cudarc-0_19")]
+    pub(super) wrapper: super::wrappers::ContextWrapper,
+}
+
+// SAFETY: A context may be current on any number of threads (C49), and all else here is `Send`.
+unsafe impl Send for Device {}
+// SAFETY: As for `Send`.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// # Safety
+    ///
+    /// The driver has started.
+    pub(super) unsafe fn primary(ordinal: u32) -> Result<Self> {
+        let (mut handle, mut context) = (0, null_mut());
+        // SAFETY: The pointers are to locals.
+        unsafe {
+            cu!(cuDeviceGet(&mut handle, ordinal as c_int))?;
+            let name = name_of(handle)?;
+            let _relaxed = Relaxed::enter()?;
+            cu!(cuDevicePrimaryCtxRetain(&mut context, handle))?;
+            Ok(Self::new(context, handle, name, Hold::Primary))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The driver has started, and `context` lives as long as `owner`.
+    pub(super) unsafe fn adopt(context: CUcontext, owner: Box<dyn Any + Send + Sync>) -> Result<Self> {
+        let mut handle = 0;
+        // SAFETY: The context is live, and the pointer is to a local.
+        let name = unsafe {
+            let _current = Current::enter(context)?;
+            cu!(cuCtxGetDevice(&mut handle))?;
+            name_of(handle)?
+        };
+        Ok(Self::new(context, handle, name, Hold::Owner(ManuallyDrop::new(owner))))
+    }
+
+    fn new(context: CUcontext, handle: CUdevice, name: String, hold: Hold) -> Self {
+        Self {
+            context,
+            handle,
+            name,
+            programs: Programs::new(),
+            hold: Mutex::new(Some(hold)),
+            #[cfg(feature = "cudarc-0_19")]
+            wrapper: Default::default(),
+        }
+    }
+
+    /// Makes the context current, for calls that only put work on a stream.
+    #[inline]
+    pub(super) fn enter(&self) -> Result<Current> {
+        // SAFETY: The context is held until `close`, which no call follows.
+        unsafe { Current::enter(self.context) }
+    }
+
+    /// Makes calls that another library's capture might otherwise forbid.
+    pub(super) fn relaxed<R>(&self, calls: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _current = self.enter()?;
+        // SAFETY: A device exists only once the driver has started.
+        let _relaxed = unsafe { Relaxed::enter() }?;
+        calls()
+    }
+
+    /// Lets this device reach `peer` directly. Copies work without it, through the host (C31), so a refusal,
+    /// such as "already enabled" (C32), is not an error.
+    pub(super) fn try_to_reach(&self, peer: &Self) {
+        let mut possible = 0;
+        // SAFETY: Both contexts are live, and the pointer is to a local.
+        let _ = self.relaxed(|| unsafe {
+            cu!(cuDeviceCanAccessPeer(&mut possible, self.handle, peer.handle))?;
+            if possible == 0 { Ok(()) } else { cu!(cuCtxEnablePeerAccess(peer.context, 0)) }
+        });
+    }
+
+    /// Unloads the kernels, and lets go of the context unless something in it is still `in_use`.
+    ///
+    /// # Safety
+    ///
+    /// All work has finished, and no other call follows.
+    pub(super) unsafe fn close(&self, in_use: bool) {
+        for module in self.programs.take().0 {
+            // SAFETY: The module is ours, and none of its kernels is running.
+            let _ = self.relaxed(|| unsafe { cu!(cuModuleUnload(module as _)) });
+        }
+        #[cfg(feature = "cudarc-0_19")]
+        let in_use = in_use || self.wrapper.is_shared();
+        if in_use {
+            return;
+        }
+        let hold = self.hold.lock().unwrap_or_else(PoisonError::into_inner).take();
+        match hold {
+            // SAFETY: This pairs with the retain in `primary`.
+            Some(Hold::Primary) => _ = unsafe { api::cuDevicePrimaryCtxRelease_v2(self.handle) },
+            Some(Hold::Owner(owner)) => {
+                let _current = self.enter();
+                drop(ManuallyDrop::into_inner(owner));
+            }
+            None => {}
+        }
+    }
+}
+
+unsafe fn name_of(device: CUdevice) -> Result<String> {
+    let mut name = [0u8; 256];
+    // SAFETY: The driver writes at most 255 bytes, so a terminator remains.
+    unsafe { cu!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)) }?;
+    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+}

@@ -1,0 +1,161 @@
+//! Loads and launches kernels. A launch of up to `INLINE_ARGUMENTS` arguments neither allocates nor locks.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use cudarc::driver::sys::{CUdeviceptr, CUfunction, CUfunction_attribute, CUjit_option, CUstream};
+use tidelock::backend::{Argument, RawKernel};
+use tidelock::{Error, Grid, Kernel, Result};
+
+use super::api::cu;
+use super::device::Device;
+use super::{address, signature};
+use crate::error::{explained, invalid, unsupported, wrong_argument_count};
+use crate::programs::Program;
+
+const INLINE_ARGUMENTS: usize = 32;
+
+/// A kernel must opt in to more dynamic shared memory than this.
+const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
+
+/// What a `RawKernel` points to.
+pub(super) struct Function {
+    handle: CUfunction,
+    parameter_sizes: Option<Box<[usize]>>,
+    shared_limit: AtomicU32,
+    /// Stops two threads that raise the limit from lowering it again.
+    raising: Mutex<()>,
+}
+
+/// Resolves the function now, because a lazy load at the first launch may synchronise the context (C68).
+pub(super) fn load(device: &Device, kernel: &Kernel) -> Result<u64> {
+    let name: &str = kernel.name();
+    let ptx = kernel.ptx_source().ok_or_else(|| {
+        unsupported(format!("kernel `{name}` has no PTX, which CUDA needs: give it with `Kernel::ptx`"))
+    })?;
+    let find = |module: Program, entry: &CStr| {
+        let mut handle = null_mut();
+        // SAFETY: The module is loaded in the current context, and the name is a C string.
+        unsafe { cu!(cuModuleGetFunction(&mut handle, module as _, entry.as_ptr())) }
+            .map_err(|error| explained(error, format!("looking for the entry point `{name}` in the PTX")))?;
+        Ok(Function {
+            handle,
+            parameter_sizes: signature::parameter_sizes(ptx, name),
+            shared_limit: AtomicU32::new(DEFAULT_SHARED_BYTES),
+            raising: Mutex::new(()),
+        })
+    };
+    device.relaxed(|| device.programs.entry(ptx, name, |text| compile(text, name), find))
+}
+
+fn compile(ptx: &CStr, name: &str) -> Result<Program> {
+    let mut log = vec![0u8; 16 << 10];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
+    let mut module = null_mut();
+    // SAFETY: The text is a C string, and the log is longer than the size that goes with it.
+    let loaded = unsafe {
+        cu!(cuModuleLoadDataEx(
+            &mut module,
+            ptx.as_ptr().cast(),
+            2,
+            options.as_mut_ptr(),
+            values.as_mut_ptr()
+        ))
+    };
+    loaded.map(|()| module as Program).map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        explained(error, format!("loading the PTX of `{name}`\n{log}").trim_end().into())
+    })
+}
+
+/// # Safety
+///
+/// `loaded` came from `load` on the current context, which is the stream's.
+#[inline]
+pub(super) unsafe fn launch(
+    stream: CUstream,
+    kernel: &Kernel,
+    loaded: RawKernel,
+    grid: Grid,
+    args: &[Argument<'_>],
+) -> Result<()> {
+    // SAFETY: A loaded function stays at its address until the backend closes.
+    let function = unsafe { &*(loaded.bits() as *const Function) };
+    if let Some(sizes) = function.parameter_sizes.as_deref()
+        && !(sizes.len() == args.len()
+            && args.iter().zip(sizes).all(|(arg, &size)| size_of_argument(arg) == size))
+    {
+        return Err(mismatch(kernel, sizes, args));
+    }
+    if grid.shared_bytes > function.shared_limit.load(Ordering::Acquire) {
+        function.allow_shared(grid.shared_bytes)?;
+    }
+
+    let mut inline_addresses = [MaybeUninit::<CUdeviceptr>::uninit(); INLINE_ARGUMENTS];
+    let mut inline_pointers = [MaybeUninit::<*const c_void>::uninit(); INLINE_ARGUMENTS];
+    let mut spilled;
+    let (addresses, pointers) = if args.len() <= INLINE_ARGUMENTS {
+        (&mut inline_addresses[..], &mut inline_pointers[..])
+    } else {
+        spilled = (Box::new_uninit_slice(args.len()), Box::new_uninit_slice(args.len()));
+        (&mut *spilled.0, &mut *spilled.1)
+    };
+    for ((arg, slot), pointer) in args.iter().zip(addresses).zip(&mut *pointers) {
+        pointer.write(match *arg {
+            Argument::Buffer(region, _) => std::ptr::from_ref(slot.write(address(region))).cast(),
+            Argument::Scalar(bytes) => bytes.as_ptr().cast(),
+            _ => return Err(unsupported("the cuda backend does not know this kind of kernel argument")),
+        });
+    }
+    let Grid { blocks: [x, y, z], threads: [width, height, depth], shared_bytes, .. } = grid;
+    let (handle, pointers) = (function.handle, pointers.as_mut_ptr().cast());
+    // SAFETY: Each parameter has a pointer to its value, which the call copies (C69). Whoever submitted the
+    // launch vouched for what the kernel does.
+    unsafe {
+        cu!(cuLaunchKernel(handle, x, y, z, width, height, depth, shared_bytes, stream, pointers, null_mut()))
+    }
+}
+
+impl Function {
+    #[cold]
+    fn allow_shared(&self, bytes: u32) -> Result<()> {
+        let _raising = self.raising.lock().unwrap_or_else(PoisonError::into_inner);
+        if bytes > self.shared_limit.load(Ordering::Acquire) {
+            let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: The function's module is loaded.
+            unsafe {
+                cu!(cuFuncSetAttribute(self.handle, attribute, bytes.try_into().unwrap_or(c_int::MAX)))
+            }
+            .map_err(|error| explained(error, format!("asking for {bytes} bytes of shared memory")))?;
+            self.shared_limit.store(bytes, Ordering::Release);
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn size_of_argument(arg: &Argument<'_>) -> usize {
+    if let Argument::Scalar(bytes) = arg { bytes.len() } else { size_of::<CUdeviceptr>() }
+}
+
+#[cold]
+fn mismatch(kernel: &Kernel, sizes: &[usize], args: &[Argument<'_>]) -> Error {
+    let name: &str = kernel.name();
+    match args
+        .iter()
+        .map(size_of_argument)
+        .zip(sizes)
+        .enumerate()
+        .find(|&(_, (passed, &size))| passed != size)
+    {
+        Some((index, (passed, size))) if sizes.len() == args.len() => invalid(format!(
+            "argument {index} of kernel `{name}` takes {size} bytes, and the launch passed {passed}"
+        )),
+        _ => wrong_argument_count(name, sizes.len(), args.len()),
+    }
+}

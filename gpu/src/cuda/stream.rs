@@ -1,0 +1,102 @@
+//! What the backend keeps for a stream. A `RawStream` is the address of one of these, so finding it takes no
+//! lock.
+
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
+use tidelock::Result;
+use tidelock::backend::RawStream;
+
+use super::api::{self, cu};
+use super::device::{Device, Owner};
+
+/// The special handles (C3, C4). Through the entry points that cudarc binds, null also means legacy.
+pub(super) const LEGACY: usize = 1;
+pub(super) const PER_THREAD: usize = 2;
+
+pub(super) struct StreamState {
+    pub(super) handle: CUstream,
+    /// Present on an adopted stream, which we never destroy.
+    pub(super) owner: Option<Owner>,
+    /// Whether the runtime itself is capturing it.
+    pub(super) in_our_capture: AtomicBool,
+    #[cfg(feature = "cudarc-0_19")]
+    pub(super) wrapper: super::wrappers::StreamWrapper,
+}
+
+impl StreamState {
+    pub(super) fn leak(device: u32, handle: CUstream, owner: Option<Owner>) -> RawStream {
+        let state = Self {
+            handle,
+            owner,
+            in_our_capture: AtomicBool::new(false),
+            #[cfg(feature = "cudarc-0_19")]
+            wrapper: Default::default(),
+        };
+        RawStream::new(device, Box::into_raw(Box::new(state)) as u64)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` came from `leak`, and is not destroyed during `'a`.
+    #[inline]
+    pub(super) unsafe fn of<'a>(raw: RawStream) -> &'a Self {
+        // SAFETY: The caller vouches for the address.
+        unsafe { &*(raw.bits() as *const Self) }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` came from `leak`, and is not used again.
+    pub(super) unsafe fn reclaim(raw: RawStream) -> Box<Self> {
+        // SAFETY: The caller vouches for the address.
+        unsafe { Box::from_raw(raw.bits() as *mut Self) }
+    }
+
+    pub(super) fn destroy(self, device: &Device) {
+        #[cfg(feature = "cudarc-0_19")]
+        if self.wrapper.is_shared() {
+            // Safe code can still reach the stream, perhaps through a cuBLAS handle.
+            return;
+        }
+        let _ = device.relaxed(|| match self.owner {
+            Some(owner) => {
+                drop(ManuallyDrop::into_inner(owner));
+                Ok(())
+            }
+            // SAFETY: We made this stream, and nothing else refers to it.
+            None => unsafe { cu!(cuStreamDestroy_v2(self.handle)) },
+        });
+    }
+
+    /// Whether other code is capturing the stream. Only an adopted stream costs a driver call.
+    ///
+    /// # Safety
+    ///
+    /// The stream's context is current.
+    #[inline]
+    pub(super) unsafe fn in_foreign_capture(&self) -> Result<bool> {
+        if self.owner.is_none() || self.in_our_capture.load(Ordering::Acquire) {
+            return Ok(false);
+        }
+        // SAFETY: The handle lives as long as its owner.
+        unsafe { is_capturing(self.handle) }
+    }
+}
+
+/// Whether a call on `stream` would enter or break a capture.
+///
+/// # Safety
+///
+/// The stream is live, and its context is current.
+pub(super) unsafe fn is_capturing(stream: CUstream) -> Result<bool> {
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: The caller vouches for the stream, and the pointer is to a local.
+    match unsafe { api::cuStreamIsCapturing(stream, &mut status) } {
+        // The legacy stream is out of bounds while any blocking stream is captured (C56).
+        CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
+        result => api::check("cuStreamIsCapturing", result)
+            .map(|()| status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+    }
+}

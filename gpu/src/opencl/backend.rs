@@ -1,0 +1,162 @@
+//! The `Backend` contract, in terms of OpenCL. Handles are the driver's own, each with one reference.
+//!
+//! No user event is ever made (O9, O10), and no callback is ever set (O14, O15).
+
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use opencl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, release_command_queue};
+use opencl3::context::context::release_context;
+use opencl3::event::{
+    CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END, get_event_info,
+    get_event_profiling_info, release_event, wait_for_events,
+};
+use opencl3::memory::{
+    CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, create_buffer, release_mem_object,
+};
+use opencl3::types::{CL_BLOCKING, cl_event, cl_mem, cl_mem_flags};
+use tidelock::backend::{
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawKernel, RawMemory, RawStream,
+};
+use tidelock::{Error, ErrorKind, Kernel, Result};
+
+use super::api::{Called, driver_error};
+use super::device::Device;
+use super::queue::Enqueue;
+use super::{OpenCl, kernel, submit};
+use crate::error::{explained, unsupported};
+use crate::exit::{self, Driver};
+use crate::host::PinnedBytes;
+
+// SAFETY: Queues are in order (O1) and commands carry their waits. Every event is flushed as it is made (O3).
+// `query` confirms a completion with a real wait, which makes the memory visible (O6).
+unsafe impl Backend for OpenCl {
+    fn name(&self) -> &'static str {
+        "opencl"
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        self.devices.iter().map(|device| device.info.clone()).collect()
+    }
+
+    fn create_stream(&self, device: u32, _name: &str, priority: i32) -> Result<RawStream> {
+        // SAFETY: We hold the context, and the device is in it.
+        let queue = unsafe { self.checked(device)?.create_queue(self.context, priority) }?;
+        Ok(RawStream::new(device, queue as u64))
+    }
+
+    unsafe fn destroy_stream(&self, stream: RawStream) {
+        // SAFETY: We hold one reference, whether we made the queue or adopted it.
+        let _ = unsafe { release_command_queue(stream.bits() as _) };
+    }
+
+    unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
+        // SAFETY: The caller's duties are the same.
+        unsafe { submit::issue(command) }
+    }
+
+    unsafe fn query(&self, event: RawEvent) -> Result<bool> {
+        let status = get_event_info(event.bits() as cl_event, CL_EVENT_COMMAND_EXECUTION_STATUS);
+        match status.of("clGetEventInfo")?.to_int() {
+            // SAFETY: The event is live.
+            CL_COMPLETE => unsafe { self.wait(event) }.map(|()| true),
+            1.. => Ok(false),
+            terminated => Err(Error::new(ErrorKind::DeviceLost, driver_error("a command", terminated))),
+        }
+    }
+
+    unsafe fn wait(&self, event: RawEvent) -> Result<()> {
+        wait_for_events(&[event.bits() as cl_event]).of("clWaitForEvents")
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) {
+        // SAFETY: We hold one reference, and the driver keeps the event while commands need it (O7).
+        let _ = unsafe { release_event(event.bits() as cl_event) };
+    }
+
+    fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
+        Ok(RawMemory::new(device, self.create_buffer(self.checked(device)?, 0, bytes)? as u64))
+    }
+
+    unsafe fn free(&self, memory: RawMemory) {
+        // SAFETY: We hold one reference.
+        let _ = unsafe { release_mem_object(memory.bits() as cl_mem) };
+    }
+
+    /// A host-allocated buffer that stays mapped, and that no command ever names (O25, O26).
+    fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        let object = self.create_buffer(&self.devices[0], CL_MEM_ALLOC_HOST_PTR, bytes)?;
+        let (queue, access, mut start) = (self.mapping_queue, CL_MAP_READ | CL_MAP_WRITE, null_mut());
+        // SAFETY: The map is complete on return. The object keeps its context alive, so it outlasts `close`.
+        unsafe {
+            let mapped =
+                enqueue_map_buffer(queue, object, CL_BLOCKING, access, 0, bytes, &mut start, 0, null());
+            let _ = release_event(
+                mapped.of("clEnqueueMapBuffer").inspect_err(|_| _ = release_mem_object(object))?,
+            );
+            Ok(PinnedBytes::zeroed(start, bytes, object))
+        }
+    }
+
+    unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
+        let Some(&PinnedBytes { start, object, .. }) = PinnedBytes::of(&*memory) else { return };
+        // SAFETY: Every use has finished, and the box that gave access goes with this call.
+        unsafe {
+            if let Ok(unmapped) = enqueue_unmap_mem_object(self.mapping_queue, object, start, 0, null()) {
+                let _ = wait_for_events(&[unmapped]);
+                let _ = release_event(unmapped);
+            }
+            let _ = release_mem_object(object);
+        }
+    }
+
+    fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
+        kernel::load(self.context, self.checked(device)?, kernel).map(|entry| RawKernel::new(device, entry))
+    }
+
+    unsafe fn close(&self) {
+        // SAFETY: We hold one reference to each, and no other call follows.
+        unsafe {
+            self.devices.iter().for_each(|device| kernel::unload_all(device));
+            let _ = release_command_queue(self.mapping_queue);
+            let _ = release_context(self.context);
+        }
+    }
+
+    unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {
+        if !super::adopt::profiles(stream.bits() as _)? {
+            return Err(unsupported("timestamps need a queue that was made with CL_QUEUE_PROFILING_ENABLE"));
+        }
+        let on = Enqueue::new(stream.bits() as _, &[]);
+        // SAFETY: The queue is live, and the marker's event is ours.
+        Ok(RawEvent::new(stream.device(), unsafe { on.publish(on.nothing()?) }? as u64))
+    }
+
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
+        let nanoseconds = |event: RawEvent| {
+            let time = get_event_profiling_info(event.bits() as cl_event, CL_PROFILING_COMMAND_END);
+            time.of("clGetEventProfilingInfo").map(u64::from)
+        };
+        Ok(Duration::from_nanos(nanoseconds(end)?.saturating_sub(nanoseconds(start)?)))
+    }
+
+    fn exit_gate(&self) -> Option<&ExitGate> {
+        Some(exit::gate(Driver::OpenCl))
+    }
+}
+
+impl OpenCl {
+    fn create_buffer(&self, device: &Device, flags: cl_mem_flags, bytes: usize) -> Result<cl_mem> {
+        let limit = device.max_allocation;
+        // The driver may leave finding the memory, and so this refusal, until the first use (O27).
+        if bytes as u64 > limit {
+            let message =
+                format!("{bytes} bytes is more than the {limit} that {} allows one buffer", device.info.name);
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        // SAFETY: We hold the context, and pass no host pointer.
+        unsafe { create_buffer(self.context, CL_MEM_READ_WRITE | flags, bytes, null_mut()) }
+            .of("clCreateBuffer")
+            .map_err(|error| explained(error, format!("asking for {bytes} bytes")))
+    }
+}

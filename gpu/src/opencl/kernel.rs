@@ -1,0 +1,178 @@
+//! Builds kernels and sets their arguments.
+//!
+//! A kernel object holds its arguments, so only one thread may use it at a time (O32). Each launch borrows one
+//! from a pool, and a launch that blocks holds up no other.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{from_ref, null, null_mut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use opencl3::command_queue::enqueue_nd_range_kernel;
+use opencl3::kernel::{CL_KERNEL_NUM_ARGS, create_kernel, get_kernel_info, release_kernel, set_kernel_arg};
+use opencl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer, release_mem_object};
+use opencl3::program::{
+    CL_PROGRAM_BUILD_LOG, build_program, create_program_with_source, get_program_build_info, release_program,
+};
+use opencl3::types::{cl_context, cl_event, cl_kernel, cl_mem};
+use smallvec::SmallVec;
+use tidelock::backend::{Argument, RawKernel, Region};
+use tidelock::{Grid, Kernel, Result};
+
+use super::api::Called;
+use super::device::Device;
+use super::object;
+use super::queue::Enqueue;
+use crate::error::{explained, unsupported, wrong_argument_count};
+use crate::programs::Program;
+
+/// What a `RawKernel` points to.
+pub(super) struct Entry {
+    program: Program,
+    name: CString,
+    arguments: usize,
+    idle: Mutex<Vec<cl_kernel>>,
+}
+
+pub(super) fn load(context: cl_context, device: &Device, kernel: &Kernel) -> Result<u64> {
+    let name: &str = kernel.name();
+    let source = kernel.opencl_source().ok_or_else(|| {
+        unsupported(format!("kernel `{name}` has no OpenCL source: give it with `Kernel::opencl`"))
+    })?;
+    let find = |program: Program, entry: &CStr| {
+        let object = create_kernel(program as _, entry)
+            .of("clCreateKernel")
+            .map_err(|error| explained(error, format!("looking for the kernel `{name}` in the source")))?;
+        let arguments = get_kernel_info(object, CL_KERNEL_NUM_ARGS).of("clGetKernelInfo")?.to_uint() as usize;
+        Ok(Entry { program, name: entry.into(), arguments, idle: Mutex::new(vec![object]) })
+    };
+    device.programs.entry(source, name, |text| build(context, device, &text.to_string_lossy(), name), find)
+}
+
+fn build(context: cl_context, device: &Device, source: &str, name: &str) -> Result<Program> {
+    // A length of zero would tell the driver to look for a terminator.
+    let source = if source.is_empty() { " " } else { source };
+    let program = create_program_with_source(context, &[source]).of("clCreateProgramWithSource")?;
+    let Err(error) = build_program(program, &[device.id], c"", None, null_mut()).of("clBuildProgram") else {
+        return Ok(program as Program);
+    };
+    let log = get_program_build_info(program, device.id, CL_PROGRAM_BUILD_LOG).map(String::from);
+    // SAFETY: Nothing else has seen the program.
+    let _ = unsafe { release_program(program) };
+    Err(explained(error, format!("building `{name}`\n{}", log.unwrap_or_default()).trim_end().into()))
+}
+
+/// # Safety
+///
+/// No launch follows. Those in flight keep their own references.
+pub(super) unsafe fn unload_all(device: &Device) {
+    let (programs, entries) = device.programs.take();
+    // SAFETY: We hold one reference to each.
+    unsafe {
+        entries.iter().for_each(|entry| entry.idle().drain(..).for_each(|kernel| _ = release_kernel(kernel)));
+        programs.into_iter().for_each(|program| _ = release_program(program as _));
+    }
+}
+
+/// # Safety
+///
+/// `loaded` came from `load` on the queue's device, and the arguments' memory is live.
+pub(super) unsafe fn launch(
+    to: Enqueue<'_>,
+    loaded: RawKernel,
+    grid: Grid,
+    args: &[Argument<'_>],
+) -> Result<cl_event> {
+    // SAFETY: A loaded entry stays at its address until the backend closes.
+    let entry = unsafe { &*(loaded.bits() as *const Entry) };
+    // Otherwise the kernel would keep arguments from its last launch.
+    if args.len() != entry.arguments {
+        return Err(wrong_argument_count(&entry.name.to_string_lossy(), entry.arguments, args.len()));
+    }
+    let idle = entry.idle().pop();
+    let kernel =
+        idle.map_or_else(|| create_kernel(entry.program as _, &entry.name).of("clCreateKernel"), Ok)?;
+    let local = grid.threads.map(|threads| threads as usize);
+    let global = [0, 1, 2].map(|axis| grid.blocks[axis] as usize * local[axis]);
+    let dimensions = global.iter().rposition(|&extent| extent > 1).map_or(1, |axis| axis as u32 + 1);
+
+    let mut parts = SmallVec::new();
+    // SAFETY: This thread alone has the kernel object. A sub-buffer lasts until its commands end (O16).
+    let launched = unsafe {
+        let launched = set_arguments(kernel, entry, args, &mut parts).and_then(|()| {
+            let (global, local) = (global.as_ptr(), local.as_ptr());
+            enqueue_nd_range_kernel(
+                to.queue,
+                kernel,
+                dimensions,
+                null(),
+                global,
+                local,
+                to.count(),
+                to.waits(),
+            )
+            .of("clEnqueueNDRangeKernel")
+        });
+        parts.into_iter().for_each(|(_, part)| _ = release_mem_object(part));
+        launched
+    };
+    entry.idle().push(kernel);
+    launched
+}
+
+/// The sub-buffers made for one launch.
+type Parts = SmallVec<[(Region, cl_mem); 4]>;
+
+unsafe fn set_arguments(
+    kernel: cl_kernel,
+    entry: &Entry,
+    args: &[Argument<'_>],
+    parts: &mut Parts,
+) -> Result<()> {
+    for (index, arg) in args.iter().enumerate() {
+        let memory;
+        let (size, value): (_, *const c_void) = match *arg {
+            Argument::Scalar(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+            Argument::Buffer(region, _) => {
+                // SAFETY: The caller vouches for the memory.
+                memory = unsafe { pointer_to(region, args, parts) }?;
+                (size_of::<cl_mem>(), from_ref(&memory).cast())
+            }
+            _ => return Err(unsupported("the opencl backend does not know this kind of kernel argument")),
+        };
+        // SAFETY: The value has `size` bytes, which the call copies.
+        unsafe { set_kernel_arg(kernel, index as u32, size, value) }.of("clSetKernelArg").map_err(
+            |error| {
+                explained(error, format!("argument {index} of kernel `{}`", entry.name.to_string_lossy()))
+            },
+        )?;
+    }
+    Ok(())
+}
+
+/// An object that starts where the region does.
+unsafe fn pointer_to(region: Region, args: &[Argument<'_>], parts: &mut Parts) -> Result<cl_mem> {
+    if region.len == 0 {
+        return Ok(null_mut());
+    }
+    // An object and one of its sub-buffers must not be used together, but two sub-buffers may be (O21).
+    let needs_part = |arg: &Argument<'_>| matches!(arg, Argument::Buffer(other, _) if other.memory == region.memory && other.offset > 0);
+    if !args.iter().any(needs_part) {
+        return Ok(object(region));
+    }
+    if let Some(&(_, part)) = parts.iter().find(|&&(made_for, _)| made_for == region) {
+        return Ok(part);
+    }
+    let bounds = [region.offset, region.len];
+    // SAFETY: `bounds` has the layout of `cl_buffer_region`, and the runtime has checked the alignment (O20).
+    let part =
+        unsafe { create_sub_buffer(object(region), 0, CL_BUFFER_CREATE_TYPE_REGION, bounds.as_ptr().cast()) }
+            .of("clCreateSubBuffer")?;
+    parts.push((region, part));
+    Ok(part)
+}
+
+impl Entry {
+    fn idle(&self) -> MutexGuard<'_, Vec<cl_kernel>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,122 @@
+//! Puts one command on a queue. Its waits and its event ride on the work's own call, which is much cheaper than
+//! a barrier before it and a marker after.
+
+use opencl3::command_queue::{
+    enqueue_copy_buffer, enqueue_fill_buffer, enqueue_read_buffer, enqueue_write_buffer,
+};
+use opencl3::event::release_event;
+use opencl3::types::{CL_NON_BLOCKING, cl_event};
+use smallvec::SmallVec;
+use tidelock::Result;
+use tidelock::backend::{Command, RawEvent, Record, Region, Work};
+
+use super::api::Called;
+use super::queue::Enqueue;
+use super::{kernel, object};
+use crate::error::unsupported;
+use crate::fill::{self, Step};
+use crate::host;
+
+/// The widest pattern that `clEnqueueFillBuffer` takes (O31).
+const WIDEST_PATTERN: usize = 128;
+
+/// # Safety
+///
+/// As for `Backend::submit`.
+pub(super) unsafe fn issue(command: Command<'_>) -> Result<Option<RawEvent>> {
+    let Command { stream, waits, work, record, .. } = command;
+    if matches!(work, Work::Nothing | Work::Foreign) && waits.is_empty() && record == Record::No {
+        return Ok(None);
+    }
+    let waits: SmallVec<[cl_event; 8]> = waits.iter().map(|event| event.bits() as cl_event).collect();
+    let to = Enqueue::new(stream.bits() as _, &waits);
+    // SAFETY: The runtime passes live handles. Each event carries one reference, which may go early (O7).
+    unsafe {
+        let event = enqueue(to, work)?;
+        if record == Record::No {
+            let _ = release_event(event);
+            return Ok(None);
+        }
+        let event = to.publish(event)?;
+        if let Record::Reuse(old) = record {
+            let _ = release_event(old.bits() as cl_event);
+        }
+        Ok(Some(RawEvent::new(stream.device(), event as u64)))
+    }
+}
+
+unsafe fn enqueue(on: Enqueue<'_>, work: Work<'_>) -> Result<cl_event> {
+    let (queue, count, waits) = (on.queue, on.count(), on.waits());
+    // SAFETY: The runtime keeps every region and host range alive until the command has finished (O17).
+    unsafe {
+        match work {
+            Work::Nothing | Work::Foreign => on.nothing(),
+            Work::Launch { loaded, grid, args, .. } => kernel::launch(on, loaded, grid, args),
+            Work::Copy { from, to, .. } => copy(on, from, to),
+            Work::Fill { to, pattern, .. } => fill(on, to, pattern),
+            Work::Upload { from, to, .. } => {
+                let host = host::address(from);
+                enqueue_write_buffer(
+                    queue,
+                    object(to),
+                    CL_NON_BLOCKING,
+                    to.offset,
+                    to.len,
+                    host,
+                    count,
+                    waits,
+                )
+                .of("clEnqueueWriteBuffer")
+            }
+            Work::Download { from, to, .. } => {
+                let host = host::address(to);
+                enqueue_read_buffer(
+                    queue,
+                    object(from),
+                    CL_NON_BLOCKING,
+                    from.offset,
+                    from.len,
+                    host,
+                    count,
+                    waits,
+                )
+                .of("clEnqueueReadBuffer")
+            }
+            _ => Err(unsupported("the opencl backend does not know this kind of work")),
+        }
+    }
+}
+
+/// The devices share a context, so the driver moves either buffer to the queue's device (O23).
+unsafe fn copy(on: Enqueue<'_>, from: Region, to: Region) -> Result<cl_event> {
+    let (source, target) = (object(from), object(to));
+    // SAFETY: The regions are live, of one size, and do not overlap (O31).
+    unsafe {
+        enqueue_copy_buffer(on.queue, source, target, from.offset, to.offset, to.len, on.count(), on.waits())
+    }
+    .of("clEnqueueCopyBuffer")
+}
+
+/// The first step takes the waits, and the last gives the event.
+unsafe fn fill(mut on: Enqueue<'_>, to: Region, pattern: &[u8]) -> Result<cl_event> {
+    let part = |offset, len| Region::new(to.memory, to.offset + offset, len);
+    let mut last: cl_event = std::ptr::null_mut();
+    // SAFETY: Every step lies within `to` and is aligned to its unit, which the call copies (O17, O31).
+    let filled = fill::plan(to.offset as u64, to.len, pattern, WIDEST_PATTERN, |step| unsafe {
+        let event = match step {
+            Step::Copy { offset, len } => copy(on, part(0, len), part(offset, len)),
+            Step::Set { offset, len, unit } => {
+                let (bytes, at) = (unit.as_ptr().cast(), to.offset + offset);
+                enqueue_fill_buffer(on.queue, object(to), bytes, unit.len(), at, len, on.count(), on.waits())
+                    .of("clEnqueueFillBuffer")
+            }
+        };
+        let earlier = std::mem::replace(&mut last, *event.as_ref().unwrap_or(&std::ptr::null_mut()));
+        if !earlier.is_null() {
+            let _ = release_event(earlier);
+        }
+        on = Enqueue::new(on.queue, &[]);
+        event.map(drop)
+    });
+    filled.map(|()| last)
+}
