@@ -1,0 +1,70 @@
+//! Counts, not times: what the CUDA backend spends in steady state, on the do-nothing driver.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use tidelock::Runtime;
+use tidelock_gpu::Cuda;
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, drivers, kernels, scenario};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let on_do_nothing_driver = |scenario: Scenario| {
+        scenario.on(&[Kind::Host]).in_child_with(|command| {
+            let library = drivers::find(drivers::DO_NOTHING).map_err(std::io::Error::other)?;
+            drivers::substitute(command, &library, &["libcuda.so"]).map(Some)
+        })
+    };
+    [
+        scenario!(a_launch_makes_two_driver_calls_and_no_allocation),
+        scenario!(a_warm_pool_makes_no_driver_call),
+    ]
+    .map(on_do_nothing_driver)
+    .into()
+}
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: It passes everything on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: The caller's duties are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: The caller's duties are the same.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const OPERATIONS: u64 = 20_000;
+
+fn a_launch_makes_two_driver_calls_and_no_allocation(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.watch(Runtime::new(Cuda::new(0)?))?;
+    let (stream, _idle) = (runtime.stream("busy")?, runtime.stream("idle")?);
+    let (a, b, sum) = (stream.alloc(64)?, stream.alloc(64)?, stream.alloc(64)?);
+    let launches =
+        || (0..OPERATIONS).try_for_each(|_| kernels::add(stream.op("add"), &a, &b, &sum).map(drop));
+    launches()?;
+    let before = ALLOCATIONS.get();
+    launches()?;
+    assert_eq!(ALLOCATIONS.get() - before, 0);
+    // One call finds the current context and one launches. Progress marks add a few in a hundred.
+    let calls = drivers::count_calls(launches)?;
+    assert!((2 * OPERATIONS..2 * OPERATIONS + OPERATIONS / 10).contains(&calls), "{calls} calls");
+    Ok(())
+}
+
+fn a_warm_pool_makes_no_driver_call(fixture: &Fixture) -> Outcome {
+    let stream = fixture.watch(Runtime::new(Cuda::new(0)?))?.stream("stream")?;
+    let churn = || (0..OPERATIONS as usize).try_for_each(|i| stream.alloc::<u8>(1000 << (i % 12)).map(drop));
+    assert!(drivers::count_calls(churn)? > 0);
+    assert_eq!(drivers::count_calls(churn)?, 0);
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! The CUDA backend beside other code that uses raw handles.
+
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use cudarc::driver::{CudaContext, result, sys};
+use tidelock::ErrorKind::{DeviceLost, InvalidArgument, Unsupported};
+use tidelock::{Runtime, StreamOptions};
+use tidelock_gpu::Cuda;
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
+
+use crate::assert_fails;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        scenario!(the_callers_context_is_left_as_it_was).on(Kind::CUDA).devices(2),
+        scenario!(a_thread_with_no_context_can_do_everything).on(Kind::CUDA),
+        scenario!(raw_handles_are_adopted_and_never_destroyed).on(Kind::CUDA),
+        scenario!(streams_that_cannot_be_adopted).on(Kind::CUDA).devices(2),
+        scenario!(pinned_memory_outlives_shutdown).on(Kind::CUDA),
+        scenario!(a_lost_device_spares_the_other).on(&[Kind::StandIn]).devices(2),
+    ]
+}
+
+/// Makes every kind of driver call that the backend has.
+fn exercise(runtime: &Runtime) -> Outcome {
+    let stream = runtime.stream("stream")?;
+    let (x, start) = (stream.upload([1u32; 4])?, stream.timestamp()?);
+    let graph =
+        runtime.capture("step", &[&stream], || kernels::step(stream.op("step"), &x, 2, 1).map(drop))?;
+    stream.launch_graph(&graph)?.is_done()?;
+    stream.timestamp()?.duration_since(&start)?;
+    assert_eq!(stream.download(&x)?.wait()?, [3; 4]);
+    let own = runtime.backend::<Cuda>().ok_or("not CUDA")?.context(0)?;
+    let look = stream.op("look").run(|context| {
+        let _view = context.native::<Cuda>();
+        assert_eq!(result::ctx::get_current(), Ok(Some(own.cast())));
+        Ok(())
+    });
+    look?.wait()?;
+    drop((x, graph));
+    Ok(runtime.shutdown(Duration::from_secs(20))?)
+}
+
+fn the_callers_context_is_left_as_it_was(fixture: &Fixture) -> Outcome {
+    let theirs = CudaContext::new(1)?;
+    exercise(&fixture.watch(Runtime::new(Cuda::new(0)?.with_sleeping_waits()))?)?;
+    assert_eq!(result::ctx::get_current()?, Some(theirs.cu_ctx()));
+    Ok(())
+}
+
+fn a_thread_with_no_context_can_do_everything(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    std::thread::spawn(move || exercise(&runtime)).join().map_err(|_| "the thread panicked")?
+}
+
+fn raw_handles_are_adopted_and_never_destroyed(fixture: &Fixture) -> Outcome {
+    let context = CudaContext::new(0)?;
+    let theirs = context.new_stream()?;
+    let memory = theirs.clone_htod(&[1u32; 4])?.leak();
+    // SAFETY: The context, the stream and the memory all outlive the runtime, and the stream is their only user.
+    let slice = unsafe {
+        let runtime = fixture.watch(Runtime::new(Cuda::from_contexts(&[context.cu_ctx().cast()])?))?;
+        let adopted = Cuda::adopt_stream(&runtime, "adopted", 0, theirs.cu_stream().cast())?;
+        let legacy = Cuda::adopt_stream(&runtime, "legacy", 0, null_mut())?;
+        let x = adopted
+            .import::<u32, _>(Cuda::region(0, memory, 16), (), |()| ())
+            .map_err(|refused| refused.error)?;
+        kernels::step(legacy.op("step"), &x, 2, 1)?;
+        assert_fails(runtime.capture("refused", &[&legacy], || Ok(())), Unsupported, "default stream");
+        let export = x.export(&adopted)?;
+        assert_eq!(Cuda::address(export.region()), memory);
+        assert_eq!(Cuda::stream_handle(export.raw_stream()), theirs.cu_stream().cast());
+        drop((export, x));
+        runtime.shutdown(Duration::from_secs(20))?;
+        theirs.upgrade_device_ptr::<u32>(memory, 4)
+    };
+    let words = theirs.clone_dtoh(&slice)?;
+    theirs.synchronize()?;
+    assert_eq!(words, [3; 4]);
+    Ok(())
+}
+
+fn streams_that_cannot_be_adopted(fixture: &Fixture) -> Outcome {
+    let (runtime, on_device_1) = (fixture.runtime()?, CudaContext::new(1)?.new_stream()?);
+    // SAFETY: Each handle is live, and is refused.
+    let adopt = |runtime, device, stream: sys::CUstream| unsafe {
+        Cuda::adopt_stream(runtime, "s", device, stream.cast())
+    };
+    assert_fails(adopt(&runtime, 0, 2 as _), Unsupported, "per-thread");
+    assert_fails(adopt(&runtime, 0, on_device_1.cu_stream()), InvalidArgument, "not in the CUDA context");
+    assert_fails(adopt(&runtime, 2, null_mut()), InvalidArgument, "no device 2");
+    let simulated = Runtime::new(tidelock_sim::Sim::new(0));
+    assert_fails(adopt(&simulated, 0, null_mut()), InvalidArgument, "needs the cuda backend");
+    Ok(())
+}
+
+fn pinned_memory_outlives_shutdown(fixture: &Fixture) -> Outcome {
+    fixture.expect_unclean_end();
+    let runtime = fixture.runtime()?;
+    let mut pinned = runtime.pinned::<u32>(1 << 20)?;
+    runtime.shutdown(Duration::from_secs(20))?;
+    let (mut flags, mut active) = (0, 0);
+    // SAFETY: The pointers are to locals.
+    unsafe { sys::cuDevicePrimaryCtxGetState(0, &mut flags, &mut active) }.result()?;
+    assert_eq!(active, 1, "the context that owns the memory is gone");
+    pinned.fill(7);
+    assert_eq!(pinned[1000], 7);
+    Ok(())
+}
+
+fn a_lost_device_spares_the_other(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (doomed, spared) =
+        (runtime.stream("doomed")?, runtime.stream_with("spared", StreamOptions::new().device(1))?);
+    let (lost, dependent) = (doomed.alloc::<u32>(4)?, spared.alloc::<u32>(4)?);
+    let stall = fixture.stall(&doomed)?;
+    let pending = doomed.fill(&lost, 1)?;
+    fixture.lose_device(&runtime, 0);
+    drop(stall);
+    assert_eq!(pending.wait().map_err(|error| error.kind()), Err(DeviceLost));
+    let copy = spared.copy(&lost, &dependent).and_then(|copy| copy.wait());
+    assert_eq!(copy.map_err(|error| error.kind()), Err(DeviceLost));
+    let own = spared.upload([5u32; 4])?;
+    kernels::step(spared.op("step"), &own, 2, 0)?;
+    assert_eq!(spared.download(&own)?.wait()?, [10; 4]);
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! The examples' own code, each of which checks its result, on every backend that can run its kernels.
+
+#![allow(dead_code, clippy::duplicate_mod, reason = "each example is a whole program")]
+
+#[path = "../../../gpu/examples/cholesky/main.rs"]
+mod cholesky;
+#[path = "../../../gpu/examples/decode/main.rs"]
+mod decode;
+#[path = "../../../gpu/examples/pipeline/main.rs"]
+mod pipeline;
+
+use tidelock::PoolOptions;
+use tidelock_tests::standin::Param::{Reads, Word, Writes};
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, scenario, standin};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let all = [
+        scenario!(cholesky_has_a_small_residual),
+        scenario!(pipeline_stays_within_its_budget),
+        // The stand-in must be told a kernel's extents, and these depend on a table in device memory.
+        scenario!(decode_agrees_with_the_host).on(&[Kind::Sim, Kind::SimOpenCl, Kind::OpenCl, Kind::Gpu]),
+    ];
+    // A child's output is shown only if it fails.
+    all.map(Scenario::in_child).into()
+}
+
+fn cholesky_has_a_small_residual(fixture: &Fixture) -> Outcome {
+    if fixture.kind() == Kind::StandIn {
+        const TILE: u32 = cholesky::kernels::TILE.pow(2) as u32;
+        let [factor, solve, update] = cholesky::kernels::all();
+        standin::register(&factor, |_| vec![Writes(TILE)]);
+        standin::register(&solve, |_| vec![Reads(TILE), Writes(TILE)]);
+        standin::register(&update, |_| vec![Reads(TILE), Reads(TILE), Writes(TILE)]);
+    }
+    let runtime = fixture.runtime()?;
+    cholesky::run(&runtime, 1, 1)?;
+    cholesky::run(&runtime, 256, 1)?;
+    assert_eq!(runtime.stats().waits, 0);
+    cholesky::run(&fixture.runtime()?, 300, 4)?;
+    Ok(())
+}
+
+fn pipeline_stays_within_its_budget(fixture: &Fixture) -> Outcome {
+    const BUDGET: usize = 3 << 20;
+    if fixture.kind() == Kind::StandIn {
+        standin::register(&pipeline::kernel(), |word| vec![Reads(word(2)), Writes(word(2)), Word]);
+    }
+    let runtime = fixture.runtime_with(|builder| builder.pool(PoolOptions::new().budget(BUDGET)))?;
+    pipeline::run(&runtime, 12)?;
+    assert!(runtime.memory_stats(0)?.peak_reserved_bytes <= BUDGET);
+    Ok(())
+}
+
+fn decode_agrees_with_the_host(fixture: &Fixture) -> Outcome {
+    Ok(decode::run(&fixture.runtime()?, 4)?)
+}

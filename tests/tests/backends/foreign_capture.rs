@@ -1,0 +1,94 @@
+//! Nothing that tidelock does spoils a graph that another library is capturing.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{CudaSlice, CudaStream};
+use tidelock::ErrorKind;
+use tidelock_gpu::cudarc_0_19 as bridge;
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
+
+use crate::assert_fails;
+use crate::with_cudarc::{program, read};
+
+pub fn scenarios() -> Vec<Scenario> {
+    let all = [
+        scenario!(queries_waits_allocations_and_frees_leave_it_whole),
+        scenario!(polling_an_adopted_stream_leaves_it_whole),
+        scenario!(work_for_a_captured_stream_fails_and_stays_out_of_the_graph),
+    ];
+    // A capture in global mode restricts the whole process.
+    all.map(|scenario| scenario.on(Kind::CUDA).in_child()).into()
+}
+
+/// Runs `meanwhile` in the middle of a capture in the strictest mode, then checks that the graph works.
+fn while_captured(stream: &Arc<CudaStream>, meanwhile: impl FnOnce() -> Outcome) -> Outcome {
+    let mut words: CudaSlice<u32> = stream.clone_htod(&[1; 4])?;
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL)?;
+    stream.memset_zeros(&mut words)?;
+    meanwhile()?;
+    let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    let graph = stream.end_capture(flags)?.ok_or("there is no graph")?;
+    assert_eq!(read(stream, &words)?, [1; 4]);
+    graph.launch()?;
+    assert_eq!(read(stream, &words)?, [0; 4]);
+    Ok(())
+}
+
+fn queries_waits_allocations_and_frees_leave_it_whole(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture, false)?;
+    let (theirs, ours) = (context.new_stream()?, runtime.stream("ours")?);
+    let once_theirs = bridge::adopt_slice(&ours, theirs.clone_htod(&[0u32; 4])?)?;
+    let work = || -> Outcome {
+        let x = runtime.stream("new")?.upload([1u32; 4])?;
+        kernels::step(ours.op("step"), &x, 2, 0)?.is_done()?;
+        assert_eq!(ours.download(&x)?.wait()?, [2; 4]);
+        drop(x);
+        runtime.synchronize()?;
+        assert!(runtime.trim()? > 0);
+        Ok(())
+    };
+    while_captured(&theirs, || {
+        drop(once_theirs);
+        work()?;
+        std::thread::scope(|scope| scope.spawn(work).join()).map_err(|_| "the thread panicked")?
+    })
+}
+
+fn polling_an_adopted_stream_leaves_it_whole(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture, false)?;
+    let theirs = context.new_stream()?;
+    let adopted = bridge::adopt_stream(&runtime, "adopted", &theirs)?;
+    let x = adopted.alloc::<u32>(4)?;
+    adopted.fill(&x, 1)?;
+    // No event follows this launch yet, so polling wants to record one.
+    let launch = kernels::step(adopted.op("step"), &x, 2, 0)?;
+    while_captured(&theirs, || {
+        for _ in 0..3 {
+            assert!(!launch.is_done()?);
+        }
+        Ok(())
+    })?;
+    launch.wait()?;
+    assert_eq!(adopted.download(&x)?.wait()?, [2; 4]);
+    Ok(())
+}
+
+fn work_for_a_captured_stream_fails_and_stays_out_of_the_graph(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture, false)?;
+    let theirs = context.new_stream()?;
+    let (adopted, ours) = (bridge::adopt_stream(&runtime, "adopted", &theirs)?, runtime.stream("ours")?);
+    let (x, y) = (ours.upload([1u32; 4])?, ours.alloc::<u32>(4)?);
+    let mut copy = None;
+    while_captured(&theirs, || {
+        copy = Some(adopted.copy(&x, &y));
+        Ok(())
+    })?;
+    let outcome = copy.ok_or("nothing was submitted")?.and_then(|copy| copy.wait());
+    assert_fails(outcome, ErrorKind::Capturing, "`Runtime::capture`");
+    let _ = adopted.synchronize();
+    // The wait for the upload could not be issued then, so it has to be now.
+    adopted.copy(&x, &y)?;
+    assert_eq!(adopted.download(&y)?.wait()?, [1; 4]);
+    Ok(())
+}

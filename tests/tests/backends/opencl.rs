@@ -1,0 +1,168 @@
+//! The OpenCL backend beside other code that uses opencl3.
+
+use std::ptr::{null, null_mut};
+use std::time::Duration;
+
+use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue, enqueue_read_buffer};
+use opencl3::context::Context;
+use opencl3::device::Device;
+use opencl3::event::Event;
+use opencl3::memory::{
+    Buffer as Object, CL_MEM_READ_WRITE, CL_MEM_REFERENCE_COUNT, ClMem, get_mem_object_info,
+};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
+use tidelock::ErrorKind::{InvalidArgument, OutOfMemory, Unsupported};
+use tidelock::{Error, Runtime};
+use tidelock_gpu::OpenCl;
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
+
+use crate::assert_fails;
+
+pub fn scenarios() -> Vec<Scenario> {
+    let all = [
+        scenario!(only_the_wait_keeps_a_reader_from_stale_bytes),
+        scenario!(a_context_queue_and_buffer_are_adopted_and_given_back),
+        scenario!(events_bridge_to_an_out_of_order_queue),
+        scenario!(objects_of_another_context_are_refused),
+        scenario!(a_buffer_beyond_the_devices_limit_is_out_of_memory),
+    ];
+    all.map(|scenario| scenario.on(&[Kind::OpenCl])).into()
+}
+
+/// The same raw read, behind the same stalled writer, with and without the declaration that brings the wait.
+fn only_the_wait_keeps_a_reader_from_stale_bytes(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (writer, reader) = (runtime.stream("writer")?, runtime.stream("reader")?);
+    for (declared, expected) in [(false, 1), (true, 2)] {
+        let x = writer.upload([1u32])?;
+        writer.synchronize()?;
+        let stall = fixture.stall(&writer)?;
+        writer.fill(&x, 2)?;
+        let (mut seen, (object, _)) = (0u32, OpenCl::object(x.region()));
+        let op = if declared { reader.op("read").read(&x) } else { reader.op("read") };
+        let read = op.run(|context| {
+            let queue = context.native::<OpenCl>().expect("the backend is OpenCL").queue();
+            // SAFETY: `seen` is left alone until the read has finished.
+            unsafe {
+                enqueue_read_buffer(queue, object, CL_NON_BLOCKING, 0, 4, (&raw mut seen).cast(), 0, null())
+            }
+            .map(|event| drop(Event::new(event)))
+            .map_err(|status| Error::other(format!("status {status}")))
+        })?;
+        let patience = Duration::from_millis(if declared { 100 } else { 20_000 });
+        let overtook = read.wait_timeout(patience).is_ok();
+        stall.release();
+        runtime.synchronize()?;
+        assert_eq!((overtook, seen), (!declared, expected));
+    }
+    Ok(())
+}
+
+/// A context of the user's, and a runtime inside it.
+fn program(fixture: &Fixture) -> Outcome<(Context, Runtime)> {
+    let device = fixture.runtime()?.backend::<OpenCl>().ok_or("not OpenCL")?.device_id(0)?;
+    let context = Context::from_device(&Device::new(device))?;
+    // SAFETY: The context is live.
+    let runtime = fixture.watch(Runtime::new(unsafe { OpenCl::from_context(context.get()) }?))?;
+    Ok((context, runtime))
+}
+
+fn object(context: &Context) -> Outcome<Object<u32>> {
+    // SAFETY: No host pointer is passed.
+    Ok(unsafe { Object::create(context, CL_MEM_READ_WRITE, 4, null_mut()) }?)
+}
+
+fn a_context_queue_and_buffer_are_adopted_and_given_back(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture)?;
+    let (queue, mut theirs, mut words) =
+        (CommandQueue::create_default(&context, 0)?, object(&context)?, [0; 4]);
+    // SAFETY: The objects are live, and are used only on the adopted queue while tidelock does not have them.
+    unsafe {
+        queue.enqueue_fill_buffer(&mut theirs, &[3], 0, 16, &[])?;
+        let adopted = OpenCl::adopt_queue(&runtime, "adopted", queue.get())?;
+        let untimed = adopted.timestamp()?;
+        assert_fails(untimed.duration_since(&untimed), Unsupported, "CL_QUEUE_PROFILING_ENABLE");
+        assert_fails(OpenCl::adopt_buffer::<[u8; 3]>(&adopted, theirs.get()), InvalidArgument, "");
+        let buffer = OpenCl::adopt_buffer::<u32>(&adopted, theirs.get())?;
+        kernels::step(runtime.stream("fresh")?.op("step"), &buffer, 2, 1)?;
+        let returned = Object::<u32>::new(OpenCl::into_object(&adopted, buffer)?);
+        assert_eq!(returned.get(), theirs.get());
+        queue.enqueue_read_buffer(&returned, CL_BLOCKING, 0, &mut words, &[])?;
+        drop(OpenCl::adopt_buffer::<u32>(&adopted, theirs.get())?);
+    }
+    assert_eq!(words, [7; 4]);
+    runtime.shutdown(Duration::from_secs(20))?;
+    queue.finish()?;
+    // The driver drops a finished command's references on a thread of its own.
+    let references = || get_mem_object_info(theirs.get(), CL_MEM_REFERENCE_COUNT).map(u32::from);
+    assert!((0..5000).any(|_| references() == Ok(1) || {
+        std::thread::sleep(Duration::from_millis(1));
+        false
+    }));
+    Ok(())
+}
+
+fn events_bridge_to_an_out_of_order_queue(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture)?;
+    let queue = CommandQueue::create_default(&context, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)?;
+    // SAFETY: The queue is live.
+    assert_fails(
+        unsafe { OpenCl::adopt_queue(&runtime, "refused", queue.get()) },
+        Unsupported,
+        "`wait_events`",
+    );
+    let (a, b) = (runtime.stream("a")?, runtime.stream("b")?);
+    let x = a.alloc::<u32>(4)?;
+    let stall = fixture.stall(&a)?;
+    a.fill(&x, 1)?;
+    let mut lent = None;
+    b.op("lend").write(&x).run(|context| {
+        let view = context.native::<OpenCl>().expect("the backend is OpenCL");
+        lent = Some((Event::new(view.record_event()?), view.object_mut(&x)?.0));
+        Ok(())
+    })?;
+    let (ready, object) = lent.ok_or("the closure did not run")?;
+    // SAFETY: The object is borrowed between the two events.
+    let done = unsafe {
+        queue.enqueue_fill_buffer(
+            &mut std::mem::ManuallyDrop::new(Object::new(object)),
+            &[2u32],
+            0,
+            8,
+            &[ready.get()],
+        )
+    }?;
+    queue.flush()?;
+    b.op("take back").write(&x).run(|context| {
+        let view = context.native::<OpenCl>().expect("the backend is OpenCL");
+        // SAFETY: The event is live, and its queue has been flushed.
+        unsafe { view.wait_events(&[done.get()]) }
+    })?;
+    let words = a.download(&x)?;
+    stall.release();
+    assert_eq!(words.wait()?, [2, 2, 1, 1]);
+    Ok(())
+}
+
+fn objects_of_another_context_are_refused(fixture: &Fixture) -> Outcome {
+    let ((context, _), runtime) = (program(fixture)?, fixture.runtime()?);
+    let (queue, object) = (CommandQueue::create_default(&context, 0)?, object(&context)?);
+    // SAFETY: Both are live, and are refused.
+    unsafe {
+        assert_fails(
+            OpenCl::adopt_queue(&runtime, "far", queue.get()),
+            InvalidArgument,
+            "not in the runtime's context",
+        );
+        let adopted = OpenCl::adopt_buffer::<u32>(&runtime.stream("stream")?, object.get());
+        assert_fails(adopted, InvalidArgument, "not in the runtime's context");
+    }
+    Ok(())
+}
+
+fn a_buffer_beyond_the_devices_limit_is_out_of_memory(fixture: &Fixture) -> Outcome {
+    let stream = fixture.runtime()?.stream("stream")?;
+    assert_fails(stream.alloc::<u8>(1 << 50), OutOfMemory, "");
+    assert_eq!(stream.download(&stream.upload([1u8])?)?.wait()?, [1]);
+    Ok(())
+}
