@@ -3,10 +3,11 @@
 //! The hook waits a bounded time for calls in progress. It joins no thread and releases nothing (C46, C47).
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::sync::{Once, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tidelock::Result;
 use tidelock::backend::ExitGate;
 
 /// How long an exiting process waits for each driver's calls in progress.
@@ -37,13 +38,41 @@ pub(crate) fn gate(driver: Driver) -> &'static ExitGate {
     GATES[driver as usize].get_or_init(ExitGate::new)
 }
 
+/// Lets the driver be called from outside a runtime, which would otherwise count the call itself. The hook waits
+/// for passes too.
+pub(crate) struct Pass(());
+
+static PASSES: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn pass(driver: Driver) -> Result<Pass> {
+    PASSES.fetch_add(1, Ordering::Relaxed);
+    let pass = Pass(());
+    // With the hook's fence: either it sees this pass, or this sees the closed gate.
+    fence(Ordering::SeqCst);
+    gate(driver).check().map(|()| pass)
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        PASSES.fetch_sub(1, Ordering::Release);
+    }
+}
+
+extern "C" fn close_gates() {
+    static CLOSED: Once = Once::new();
+    CLOSED.call_once(|| {
+        let start = Instant::now();
+        gates().for_each(|gate| gate.close(GRACE));
+        fence(Ordering::SeqCst);
+        while PASSES.load(Ordering::Acquire) > 0 && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+}
+
 /// Puts the hook ahead of every exit handler registered so far; they run last in, first out. Drivers register
 /// theirs as they start, and again when they first compile, so this follows both.
 pub(crate) fn arm() {
-    extern "C" fn close_gates() {
-        static CLOSED: Once = Once::new();
-        CLOSED.call_once(|| gates().for_each(|gate| gate.close(GRACE)));
-    }
     static HOOKS: AtomicU32 = AtomicU32::new(0);
     if HOOKS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| (n < MAX_HOOKS).then_some(n + 1)).is_ok()
     {

@@ -15,7 +15,7 @@ pub enum Kind {
     OpenCl,
     /// The CUDA backend on the stand-in for libcuda, in a child process.
     StandIn,
-    /// The CUDA backend on a real GPU.
+    /// The CUDA backend on a real GPU, in a child process.
     Gpu,
     /// No backend: the scenario finds its own.
     Host,

@@ -56,16 +56,12 @@ pub fn run(scenarios: impl IntoIterator<Item = Scenario>) -> ExitCode {
             }
         }
     };
-    let mut arguments = Arguments::from_args();
-    if present.iter().any(|(kind, devices)| *kind == Kind::Gpu && devices.is_ok()) {
-        // One test's free would wait for another's stall (C35).
-        arguments.test_threads.get_or_insert(1);
-    }
-    libtest_mimic::run(&arguments, tests.map(trial).collect()).exit_code()
+    libtest_mimic::run(&Arguments::from_args(), tests.map(trial).collect()).exit_code()
 }
 
 fn attempt(name: String, scenario: Scenario, kind: Kind) -> Outcome {
-    if kind == Kind::StandIn || scenario.child.is_some() {
+    // The stand-in has one checker for each process, and on a GPU a fault or a stall would spoil later tests.
+    if Kind::CUDA.contains(&kind) || scenario.child.is_some() {
         return child::spawn(&name, &scenario, kind, LIMIT);
     }
     let (sender, receiver) = mpsc::channel();

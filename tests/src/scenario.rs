@@ -59,7 +59,7 @@ impl Scenario {
         Self { once: true, ..self }
     }
 
-    /// It has a process to itself, as it always does on the stand-in. That process must exit with status 0, and
+    /// It has a process to itself, as it always does on CUDA. That process must exit with status 0, and
     /// without a complaint from the stand-in.
     #[must_use]
     pub fn in_child(self) -> Self {

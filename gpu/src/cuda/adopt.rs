@@ -25,7 +25,7 @@ impl Cuda {
         if contexts.iter().any(|context| context.is_null()) {
             return Err(invalid("a CUDA context to adopt is null"));
         }
-        api::start()?;
+        let _pass = api::start()?;
         // SAFETY: The caller keeps the contexts alive.
         Self::assemble(contexts.iter().map(|context| unsafe { Device::adopt(context.cast(), Box::new(())) }))
     }
@@ -70,7 +70,7 @@ impl Cuda {
     /// It is a live stream of a CUDA runtime.
     pub unsafe fn stream_handle(stream: RawStream) -> *mut c_void {
         // SAFETY: The caller vouches for it.
-        unsafe { StreamState::of(stream) }.handle.cast()
+        unsafe { StreamState::of(stream) }.expose().cast()
     }
 }
 

@@ -12,7 +12,7 @@ use tidelock::{Error, ErrorKind, Result};
 
 use crate::DriverError;
 use crate::error::unavailable;
-use crate::exit::{self, Driver};
+use crate::exit::{self, Driver, Pass};
 
 macro_rules! functions {
     ($($name:ident)*) => {
@@ -53,10 +53,15 @@ const LIBRARIES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcud
 
 const INSTALL: &str = "install NVIDIA's driver, release 470 or later (no CUDA toolkit is needed)";
 
-/// Loads and initialises the driver.
-pub(super) fn start() -> Result<ElapsedTime> {
-    static STARTED: OnceLock<Result<ElapsedTime>> = OnceLock::new();
-    exit::gate(Driver::Cuda).check()?;
+static STARTED: OnceLock<Result<ElapsedTime>> = OnceLock::new();
+
+/// Loads and initialises the driver, which may then be called while the pass is held.
+pub(super) fn start() -> Result<Pass> {
+    let pass = exit::pass(Driver::Cuda)?;
+    elapsed_time().map(|_| pass)
+}
+
+pub(super) fn elapsed_time() -> Result<ElapsedTime> {
     STARTED.get_or_init(|| load().and_then(|elapsed| init().map(|()| elapsed))).clone()
 }
 

@@ -128,7 +128,7 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
-        let (elapsed_time, mut milliseconds) = (api::start()?, 0.0);
+        let (elapsed_time, mut milliseconds) = (api::elapsed_time()?, 0.0);
         self.device(start.device()).relaxed(|| {
             // SAFETY: Both events are live, timed and finished (C11), and the pointer is to a local.
             let status = unsafe { elapsed_time(&mut milliseconds, start.bits() as _, end.bits() as _) };

@@ -30,11 +30,10 @@ use super::device::Device;
 use super::thread::{Current, Relaxed};
 use super::{Cuda, CudaView, adopt, capture, stream};
 use crate::error::{backend_of, invalid};
-use crate::exit::{self, Driver};
 
 /// A backend that works in cudarc's contexts, one for each of the runtime's devices, and keeps them alive.
 pub fn backend(contexts: &[&Arc<CudaContext>]) -> Result<Cuda> {
-    api::start()?;
+    let _pass = api::start()?;
     // SAFETY: Each context lives as long as its `Arc`.
     Cuda::assemble(contexts.iter().map(|&one| unsafe { Device::adopt(one.cu_ctx(), Box::new(one.clone())) }))
 }
@@ -102,7 +101,7 @@ pub fn into_slice<T: Pod>(stream: &Stream, buffer: Buffer<T>) -> Result<CudaSlic
 #[track_caller]
 pub fn wait_event(op: Op<'_>, event: &CudaEvent) -> Result<()> {
     // SAFETY: The event is live while it is borrowed.
-    run(op, |view| unsafe { view.wait_event(event.cu_event().cast()) })
+    run(op.may_block(), |view| unsafe { view.wait_event(event.cu_event().cast()) })
 }
 
 /// Ends `op` with an event that finishes once its buffers are ready for the uses that it declares.
@@ -161,7 +160,7 @@ impl CudaView<'_> {
         // SAFETY: The view keeps the context current, and both objects are kept while their wrappers are shared.
         unsafe {
             let context = self.device.wrapper.get(self.device.handle, self.device.context)?;
-            Ok(self.stream.wrapper.get(context, self.stream.handle))
+            Ok(self.stream.wrapper.get(context, self.stream.expose()))
         }
     }
 }
@@ -189,7 +188,7 @@ fn attempt<R>(
     calls: impl FnOnce(&CudaView<'_>) -> Result<R>,
 ) -> Result<R> {
     backend_of::<Cuda>(stream.runtime(), "cuda")?;
-    run(stream.op(name), |view| Ok(calls(view)))?
+    run(stream.op(name).may_block(), |view| Ok(calls(view)))?
 }
 
 fn own_stream<T>(view: &CudaView<'_>, slice: &CudaSlice<T>) -> Result<Arc<CudaStream>> {
@@ -225,7 +224,7 @@ impl<T> Adopted<T> {
     /// cudarc would free it in its stream's order. That needs a current context, and breaks a capture of that
     /// stream (C61). Every use has finished, so a plain free serves.
     fn free(self) -> Result<()> {
-        exit::gate(Driver::Cuda).check()?;
+        let _pass = api::start()?;
         let (context, stream) = (self.slice.context(), self.slice.stream().cu_stream());
         // SAFETY: The slice keeps its context and stream alive, and never frees the memory that it owned.
         unsafe {

@@ -47,7 +47,7 @@ impl Cuda {
     /// Several GPUs. The runtime numbers them by their place in `ordinals`. Peer access is switched on between
     /// those that support it.
     pub fn with_devices(ordinals: &[u32]) -> Result<Self> {
-        let count = Self::device_count()?;
+        let (_pass, count) = (api::start()?, Self::device_count()?);
         if count == 0 {
             return Err(unavailable(api::no_device()));
         }
@@ -56,13 +56,13 @@ impl Cuda {
                 "there is no CUDA device {ordinal}: the driver sees {count} (check CUDA_VISIBLE_DEVICES)"
             )));
         }
-        // SAFETY: Counting the devices has started the driver.
+        // SAFETY: The driver has started.
         Self::assemble(ordinals.iter().map(|&ordinal| unsafe { Device::primary(ordinal) }))
     }
 
     /// How many GPUs the driver sees.
     pub fn device_count() -> Result<u32> {
-        api::start()?;
+        let _pass = api::start()?;
         let mut count = 0;
         // SAFETY: The pointer is to a local.
         unsafe { cu!(cuDeviceGetCount(&mut count)) }?;

@@ -19,6 +19,8 @@ pub(super) struct StreamState {
     pub(super) handle: CUstream,
     /// Present on an adopted stream, which we never destroy.
     pub(super) owner: Option<Owner>,
+    /// Whether other code knows the handle, and so could capture the stream.
+    exposed: AtomicBool,
     /// Whether the runtime itself is capturing it.
     pub(super) in_our_capture: AtomicBool,
     #[cfg(feature = "cudarc-0_19")]
@@ -29,6 +31,7 @@ impl StreamState {
     pub(super) fn leak(device: u32, handle: CUstream, owner: Option<Owner>) -> RawStream {
         let state = Self {
             handle,
+            exposed: AtomicBool::new(owner.is_some()),
             owner,
             in_our_capture: AtomicBool::new(false),
             #[cfg(feature = "cudarc-0_19")]
@@ -70,17 +73,23 @@ impl StreamState {
         });
     }
 
-    /// Whether other code is capturing the stream. Only an adopted stream costs a driver call.
+    /// The handle, for other code.
+    pub(super) fn expose(&self) -> CUstream {
+        self.exposed.store(true, Ordering::Release);
+        self.handle
+    }
+
+    /// Whether other code is capturing the stream. It costs a driver call only if other code knows the stream.
     ///
     /// # Safety
     ///
     /// The stream's context is current.
     #[inline]
     pub(super) unsafe fn in_foreign_capture(&self) -> Result<bool> {
-        if self.owner.is_none() || self.in_our_capture.load(Ordering::Acquire) {
+        if !self.exposed.load(Ordering::Acquire) || self.in_our_capture.load(Ordering::Acquire) {
             return Ok(false);
         }
-        // SAFETY: The handle lives as long as its owner.
+        // SAFETY: The handle lives as long as `self`.
         unsafe { is_capturing(self.handle) }
     }
 }

@@ -46,7 +46,7 @@ impl Native for Cuda {
 impl CudaView<'_> {
     /// The `CUstream` that the operation's work must go on.
     pub fn stream(&self) -> *mut c_void {
-        self.stream.handle.cast()
+        self.stream.expose().cast()
     }
 
     /// The stream's `CUcontext`.
@@ -68,6 +68,8 @@ impl CudaView<'_> {
 
     /// Makes the operation finish only after a `CUevent`. Declare on it the buffers that the work before the
     /// event used, and tidelock orders their later uses after that work.
+    ///
+    /// Mark the operation [`may_block`](tidelock::Op::may_block) if that work could be waiting for tidelock.
     ///
     /// # Safety
     ///
@@ -96,6 +98,9 @@ impl CudaView<'_> {
 
 impl fmt::Debug for CudaView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CudaView").field("device", &self.device.name).field("stream", &self.stream()).finish()
+        f.debug_struct("CudaView")
+            .field("device", &self.device.name)
+            .field("stream", &self.stream.handle)
+            .finish()
     }
 }

@@ -32,7 +32,7 @@ impl OpenCl {
     ///
     /// `context` is a live `cl_context`.
     pub unsafe fn from_context(context: *mut c_void) -> Result<Self> {
-        exit::gate(Driver::OpenCl).check()?;
+        let _pass = exit::pass(Driver::OpenCl)?;
         let ids = get_context_info(context, CL_CONTEXT_DEVICES).of("clGetContextInfo")?.to_vec_intptr();
         let ids: Vec<_> = ids.into_iter().map(|id| id as cl_device_id).collect();
         // SAFETY: The context is live, and a context always has a device.
@@ -136,7 +136,7 @@ impl OpenCl {
 
 impl Adopted {
     fn release(self) {
-        if exit::gate(Driver::OpenCl).check().is_ok() {
+        if let Ok(_pass) = exit::pass(Driver::OpenCl) {
             // SAFETY: `self` stands for one reference.
             let _ = unsafe { release_mem_object(self.0 as cl_mem) };
         }

@@ -10,7 +10,7 @@ use tidelock::{Error, ErrorKind, Result};
 
 use crate::DriverError;
 use crate::error::unavailable;
-use crate::exit::{self, Driver};
+use crate::exit::Pass;
 
 /// The ICD loader's answer when no vendor has registered a driver.
 const PLATFORM_NOT_FOUND: i32 = -1001;
@@ -49,10 +49,9 @@ pub(super) fn driver_error(call: &'static str, code: i32) -> DriverError {
 }
 
 /// Every device of every platform, GPUs first. There is at least one.
-pub(super) fn all_devices() -> Result<Vec<cl_device_id>> {
+pub(super) fn all_devices(_: &Pass) -> Result<Vec<cl_device_id>> {
     // Drivers set themselves up during these calls, and not all of them can do that on two threads at once.
     static FINDING: Mutex<()> = Mutex::new(());
-    exit::gate(Driver::OpenCl).check()?;
     let _finding = FINDING.lock().unwrap_or_else(PoisonError::into_inner);
     let platforms = match get_platform_ids() {
         Err(DLOPEN_RUNTIME_LOAD_FAILED | DLOPEN_FUNCTION_NOT_AVAILABLE) => {

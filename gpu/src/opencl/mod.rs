@@ -21,6 +21,7 @@ use self::api::Called;
 use self::device::Device;
 pub use self::view::OpenClView;
 use crate::error::{invalid, unavailable};
+use crate::exit::{self, Driver};
 
 /// Devices of one platform with OpenCL 1.2 or later. Pass it to [`Runtime::new`](tidelock::Runtime::new).
 pub struct OpenCl {
@@ -43,7 +44,8 @@ impl OpenCl {
 
     /// Several devices of one platform. The runtime numbers them by their place in `indices`.
     pub fn with_devices(indices: &[u32]) -> Result<Self> {
-        let all = api::all_devices()?;
+        let pass = exit::pass(Driver::OpenCl)?;
+        let all = api::all_devices(&pass)?;
         let find = |&index: &u32| {
             let absent =
                 || unavailable(format!("there is no OpenCL device {index}: the drivers see {}", all.len()));
@@ -72,14 +74,15 @@ impl OpenCl {
     /// The devices of every platform, GPUs first.
     pub fn device_names() -> Result<Vec<String>> {
         let name = |id| opencl3::device::Device::new(id).name().of("clGetDeviceInfo");
-        api::all_devices()?.into_iter().map(name).collect()
+        let pass = exit::pass(Driver::OpenCl)?;
+        api::all_devices(&pass)?.into_iter().map(name).collect()
     }
 
     /// # Safety
     ///
     /// The caller gives up one reference to the context, which holds all the devices, at least one.
     unsafe fn assemble(context: cl_context, ids: &[cl_device_id]) -> Result<Self> {
-        crate::exit::arm();
+        exit::arm();
         // SAFETY: The caller vouches for the context.
         unsafe {
             let devices: Result<Box<[_]>> = ids.iter().map(|&id| Device::describe(id)).collect();

@@ -56,6 +56,8 @@ impl OpenClView<'_> {
     /// Makes the operation finish only after some `cl_event`s. Declare on it the buffers that their commands used,
     /// and tidelock orders later uses after those commands.
     ///
+    /// Mark the operation [`may_block`](tidelock::Op::may_block) if that work could be waiting for tidelock.
+    ///
     /// # Safety
     ///
     /// The events are live. Their queues must have been flushed, or the stream may wait for ever.

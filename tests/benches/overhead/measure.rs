@@ -80,10 +80,15 @@ impl Row {
         Ok(Self::new(Bench::new()?.0.devices()[0].name.clone(), sides))
     }
 
-    /// Also reports waits and records, and driver calls where the driver counts them.
+    /// Also reports our waits and records, given the operations in a round.
+    pub fn counting_waits(self, runtime: Runtime, operations: usize) -> Self {
+        Self { runtime: Some((runtime, operations)), ..self }
+    }
+
+    /// Reports every side's driver calls too, where the driver counts them.
     pub fn counting(self, driver: Driver, runtime: Runtime, operations: usize) -> Self {
         let counted = (driver == Driver::DoNothing).then_some(operations);
-        Self { counted, runtime: Some((runtime, operations)), ..self }
+        Self { counted, ..self.counting_waits(runtime, operations) }
     }
 
     pub fn measure(mut self, name: &'static str, rounds: usize) -> Outcome<Report> {

@@ -45,7 +45,9 @@ pub fn stencil() -> Outcome<Row> {
     let backend = OpenCl::new(0)?;
     let peer = by_hand(Device::new(backend.device_id(0)?))?;
     let bench = Bench(Runtime::new(backend));
-    Ok(Row::new(bench.0.devices()[0].name.clone(), [ours(bench)?, peer]))
+    let runtime = bench.0.clone();
+    let row = Row::new(runtime.devices()[0].name.clone(), [ours(bench)?, peer]);
+    Ok(row.counting_waits(runtime, STEPS * TILES))
 }
 
 fn ours(bench: Bench) -> Outcome<Side> {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaSlice, CudaStream};
-use tidelock::ErrorKind;
-use tidelock_gpu::cudarc_0_19 as bridge;
+use tidelock::{ErrorKind, Stream};
+use tidelock_gpu::Cuda;
+use tidelock_gpu::cudarc_0_19::{self as bridge, ViewExt};
 use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
 
 use crate::assert_fails;
@@ -15,10 +16,10 @@ pub fn scenarios() -> Vec<Scenario> {
     let all = [
         scenario!(queries_waits_allocations_and_frees_leave_it_whole),
         scenario!(polling_an_adopted_stream_leaves_it_whole),
+        scenario!(polling_a_lent_stream_leaves_it_whole),
         scenario!(work_for_a_captured_stream_fails_and_stays_out_of_the_graph),
     ];
-    // A capture in global mode restricts the whole process.
-    all.map(|scenario| scenario.on(Kind::CUDA).in_child()).into()
+    all.map(|scenario| scenario.on(Kind::CUDA)).into()
 }
 
 /// Runs `meanwhile` in the middle of a capture in the strictest mode, then checks that the graph works.
@@ -59,18 +60,32 @@ fn polling_an_adopted_stream_leaves_it_whole(fixture: &Fixture) -> Outcome {
     let (context, runtime) = program(fixture, false)?;
     let theirs = context.new_stream()?;
     let adopted = bridge::adopt_stream(&runtime, "adopted", &theirs)?;
-    let x = adopted.alloc::<u32>(4)?;
-    adopted.fill(&x, 1)?;
+    poll_while_captured(&adopted, &theirs)
+}
+
+fn polling_a_lent_stream_leaves_it_whole(fixture: &Fixture) -> Outcome {
+    let (stream, mut lent) = (fixture.runtime()?.stream("own")?, None);
+    stream.op("lend").run(|context| {
+        lent = Some(context.native::<Cuda>().expect("the backend is CUDA").cudarc_stream()?.clone());
+        Ok(())
+    })?;
+    poll_while_captured(&stream, &lent.ok_or("the closure did not run")?)
+}
+
+/// Both name the same stream.
+fn poll_while_captured(ours: &Stream, theirs: &Arc<CudaStream>) -> Outcome {
+    let x = ours.alloc::<u32>(4)?;
+    ours.fill(&x, 1)?;
     // No event follows this launch yet, so polling wants to record one.
-    let launch = kernels::step(adopted.op("step"), &x, 2, 0)?;
-    while_captured(&theirs, || {
+    let launch = kernels::step(ours.op("step"), &x, 2, 0)?;
+    while_captured(theirs, || {
         for _ in 0..3 {
             assert!(!launch.is_done()?);
         }
         Ok(())
     })?;
     launch.wait()?;
-    assert_eq!(adopted.download(&x)?.wait()?, [2; 4]);
+    assert_eq!(ours.download(&x)?.wait()?, [2; 4]);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ mod cost;
 mod cuda;
 mod examples;
 mod foreign_capture;
-mod kernel_errors;
+mod launches;
 mod opencl;
 mod process;
 mod threads;
@@ -20,7 +20,7 @@ fn main() -> std::process::ExitCode {
         cuda::scenarios,
         examples::scenarios,
         foreign_capture::scenarios,
-        kernel_errors::scenarios,
+        launches::scenarios,
         opencl::scenarios,
         process::scenarios,
         threads::scenarios,

@@ -1,8 +1,8 @@
-//! A kernel that cannot be built or called says why, and leaves the stream usable.
+//! Unusual kernels and launches. One that cannot be built or called says why, and leaves the stream usable.
 
-use tidelock::{Completion, ErrorKind, Grid, Kernel, Result};
+use tidelock::{Arg, AsArg, Completion, ErrorKind, Grid, Kernel, Result};
 use tidelock_gpu::DriverError;
-use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario, standin};
 
 use crate::assert_fails;
 
@@ -13,6 +13,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_kernel_that_cannot_be_loaded).on(REAL),
         scenario!(a_build_error_carries_the_compilers_log).on(&[Kind::OpenCl, Kind::Gpu]),
         scenario!(wrong_arguments_fail_only_that_launch).on(REAL),
+        scenario!(forty_arguments_reach_the_kernel).on(REAL),
+        scenario!(a_launch_may_ask_for_much_shared_memory).on(Kind::CUDA),
     ]
 }
 
@@ -55,5 +57,50 @@ fn wrong_arguments_fail_only_that_launch(fixture: &Fixture) -> Outcome {
     assert_eq!(stream.download(&good)?.wait()?, [4]);
     // The stream reports its first failure once.
     assert!(stream.synchronize().is_err());
+    Ok(())
+}
+
+fn forty_arguments_reach_the_kernel(fixture: &Fixture) -> Outcome {
+    let list = |item: fn(u32) -> String| (1..40).map(item).collect::<String>();
+    let ptx = format!(
+        ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry wide(.param .u64 out{}) {{\n\
+         .reg .b64 %out;\n.reg .b32 %word;\nld.param.u64 %out, [out];\n{}ret;\n}}\n",
+        list(|i| format!(", .param .u32 p{i}")),
+        list(|i| format!("ld.param.u32 %word, [p{i}];\nst.u32 [%out+{}], %word;\n", 4 * (i - 1))),
+    );
+    let source = format!(
+        "__kernel void wide(__global uint *out{}) {{ {} }}",
+        list(|i| format!(", uint p{i}")),
+        list(|i| format!("out[{i} - 1] = p{i};")),
+    );
+    let kernel = Kernel::new("wide").ptx(ptx).opencl(source).host(|call| {
+        (1..40).try_for_each(|i| {
+            call.scalar(i).and_then(|word| call.write::<u32>(0).map(|mut out| out[i - 1] = word))
+        })
+    });
+    if fixture.kind() == Kind::StandIn {
+        standin::register(&kernel, |_| {
+            [vec![standin::Param::Writes(39)], vec![standin::Param::Word; 39]].concat()
+        });
+    }
+    let stream = fixture.runtime()?.stream("stream")?;
+    let (out, words) = (stream.alloc::<u32>(39)?, (101..140).collect::<Vec<u32>>());
+    let args: Vec<Arg<'_>> =
+        [Arg::from(out.overwrite())].into_iter().chain(words.iter().map(AsArg::as_arg)).collect();
+    // SAFETY: The arguments are the kernel's.
+    unsafe { stream.launch(&kernel, Grid::new([1; 3], [1; 3]), &args[..]) }?;
+    assert_eq!(stream.download(&out)?.wait()?, words);
+    Ok(())
+}
+
+/// CUDA refuses more than 48 KiB unless the kernel has been given leave.
+fn a_launch_may_ask_for_much_shared_memory(fixture: &Fixture) -> Outcome {
+    let stream = fixture.runtime()?.stream("stream")?;
+    // SAFETY: The kernel takes no arguments.
+    let launch =
+        |bytes| unsafe { stream.launch(&kernels::NOTHING, Grid::linear(1).with_shared_bytes(bytes), ()) };
+    launch(64 << 10)?.wait()?;
+    launch(50 << 10)?.wait()?;
+    assert_fails(launch(1 << 30)?.wait(), ErrorKind::Driver, "bytes of shared memory");
     Ok(())
 }
