@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerates each kernels.ptx from the kernels.cl beside it. It needs no GPU and no toolkit:
+"""Regenerates each kernels.ptx from the kernels.cl or .cu beside it. It needs no GPU and no toolkit:
 
     pip install nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cuda-nvcc-cu12==12.9.86
     python3 scripts/ptx.py [--check]
@@ -56,7 +56,8 @@ def main():
     nvrtc = ctypes.CDLL(str(find("cuda_nvrtc/lib/libnvrtc.so.12")))
     ptxas = find("cuda_nvcc/bin/ptxas")
     root = Path(__file__).resolve().parent.parent
-    for source in sorted([*root.glob("gpu/**/kernels.cl"), *root.glob("tests/**/kernels.cl")]):
+    patterns = ["gpu/**/kernels.cl", "tests/**/kernels.cl", "sim/**/kernels.cu"]
+    for source in sorted(path for pattern in patterns for path in root.glob(pattern)):
         ptx, target = compile_to_ptx(nvrtc, source), source.with_suffix(".ptx")
         if "--check" not in sys.argv:
             target.write_text(ptx)
@@ -64,6 +65,10 @@ def main():
             sys.exit(f"{target} is out of date")
         for architecture in ["sm_75", "sm_90"]:
             subprocess.run([ptxas, "-arch", architecture, "-o", os.devnull, target], check=True)
+        if source.suffix == ".cu" and "--check" not in sys.argv:
+            # One kernel in machine code, for the tests of modules that have no PTX.
+            cubin = source.with_name("scale.cubin")
+            subprocess.run([ptxas, "-arch", "sm_80", "-e", "scale", "-o", cubin, target], check=True)
         print(target.relative_to(root))
 
 

@@ -2,6 +2,7 @@
 
 mod check;
 mod console;
+mod exec;
 mod input;
 mod report;
 mod shrink;
@@ -33,6 +34,8 @@ enum Command {
     Shrink(shrink::Arguments),
     /// Draw a program as a web page, a Graphviz graph or a Chrome trace
     View(view::Arguments),
+    /// Run a CUDA driver-API program on the simulator, with no GPU, and check what it does
+    Exec(exec::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::run(&arguments),
         Command::Shrink(arguments) => shrink::run(&arguments),
         Command::View(arguments) => view::run(&arguments),
+        Command::Exec(arguments) => exec::run(&arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(Unusable::print) as u8)
 }

@@ -1,5 +1,6 @@
 //! Shows findings: to people as a compiler would, and to programs as JSON.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ use crate::input::Input;
 
 /// How many errors, and how many warnings, are written out for people.
 const SHOWN: usize = 100;
+const SHOWN_OF_A_KIND: usize = 3;
 /// How many lines one finding quotes.
 const QUOTED: usize = 16;
 /// Quoted lines this near to each other are shown with what lies between them.
@@ -52,6 +54,23 @@ pub fn json(file: &str, names: &Names, report: &Report) -> Value {
 
 /// Writes the findings in `text`, each with its lines quoted, and then a summary.
 pub fn human(out: &mut dyn Write, file: &str, text: &str, names: &Names, report: &Report) -> io::Result<()> {
+    write_up_to(SHOWN, out, file, text, names, report)
+}
+
+/// As [`human`], for a recorded run, in which a loop repeats each warning on many lines.
+pub fn brief(out: &mut dyn Write, file: &str, text: &str, names: &Names, report: &Report) -> io::Result<()> {
+    write_up_to(SHOWN_OF_A_KIND, out, file, text, names, report)
+}
+
+fn write_up_to(
+    most_of_a_kind: usize,
+    out: &mut dyn Write,
+    file: &str,
+    text: &str,
+    names: &Names,
+    report: &Report,
+) -> io::Result<()> {
+    let (mut kinds, mut hidden) = (HashMap::new(), 0);
     let source: Vec<_> = if report.findings().is_empty() { Vec::new() } else { lines(text).collect() };
     let (mut errors, mut warnings) = (0, 0);
     for finding in report.findings() {
@@ -60,7 +79,10 @@ pub fn human(out: &mut dyn Write, file: &str, text: &str, names: &Names, report:
             _ => (Level::WARNING, &mut warnings),
         };
         *count += 1;
-        if *count <= SHOWN {
+        let of_kind = kinds.entry(finding.kind()).and_modify(|seen| *seen += 1).or_insert(1);
+        if (*count > SHOWN && most_of_a_kind == SHOWN) || *of_kind > most_of_a_kind {
+            hidden += 1;
+        } else {
             let explanation = explain(finding, names);
             let title = level.primary_title(&explanation.message).id(finding.kind().name());
             let group = title.elements(quotes(file, &source, &explanation.labels));
@@ -68,7 +90,9 @@ pub fn human(out: &mut dyn Write, file: &str, text: &str, names: &Names, report:
         }
     }
     write!(out, "{file}: {}, {}", count(errors, "error"), count(warnings, "warning"))?;
-    if errors.max(warnings) > SHOWN {
+    if hidden > 0 && most_of_a_kind < SHOWN {
+        write!(out, "; up to {most_of_a_kind} of each kind are shown, and --json lists the rest")?;
+    } else if hidden > 0 {
         write!(out, "; up to {SHOWN} of each are shown, and --json lists the rest")?;
     }
     if report.is_truncated() {

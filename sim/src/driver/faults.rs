@@ -75,7 +75,7 @@ impl State {
         }
         // A lost device touches nothing more, so the host may release what its work would have used. Behind
         // an unfinished round, the checker would take that for a wait that never ends.
-        if !self.has_open_round(device) {
+        if !self.exited && !self.has_open_round(device) {
             self.say_device_is_idle(device);
         }
     }

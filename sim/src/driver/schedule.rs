@@ -93,7 +93,8 @@ impl Scheduler {
 
     /// The place in `queue.ready` of the next command to run, or `None` to end the turn.
     pub fn pick(&mut self, queue: &Queue, turn: Turn) -> Option<usize> {
-        if queue.ready.is_empty() {
+        let is_unasked = matches!(turn, Turn::Blind | Turn::Look);
+        if queue.ready.is_empty() || (is_unasked && self.schedule == Schedule::Lazy) {
             return None;
         }
         let (waits, deadline_ns) = match turn {
@@ -121,7 +122,7 @@ impl Scheduler {
             (0..queue.ready.len()).filter(|&i| node(i).finish_ns() <= deadline_ns && allowed(node(i))),
         );
         let count = self.options.len();
-        let may_stop = matches!(turn, Turn::Blind | Turn::Look) && !overfull;
+        let may_stop = is_unasked && !overfull;
         let choice = match self.schedule {
             _ if count == 0 => return None,
             Schedule::Random if may_stop && self.rng.u8(..) >= self.pace => return None,

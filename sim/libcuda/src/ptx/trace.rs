@@ -94,7 +94,8 @@ impl Thread<'_> {
         match instruction.action {
             Action::Branch(label) => {
                 self.branch(label);
-                return runs.is_none();
+                // A loop that goes round again still ends some time.
+                return runs.is_none() || (instruction.guard.is_some() && self.passed[label].is_some());
             }
             Action::Return => return runs.is_none(),
             Action::Compute(operation, ref operands) if instruction.results.len() == 1 => {

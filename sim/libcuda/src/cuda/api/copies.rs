@@ -97,11 +97,8 @@ impl Cuda {
                         driver.sync_stream(stream)?;
                     }
                     // SAFETY: The program vouches for `len` bytes there, during the call.
-                    driver.upload(
-                        stream,
-                        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(from), len) },
-                        span,
-                    )?;
+                    let from = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(from), len) };
+                    driver.upload(stream, from, span)?;
                     waits = matches!(to, Place::Pinned(_));
                 }
                 (Place::Device(from) | Place::Pinned(from), Place::Pageable(to)) => {

@@ -1,0 +1,64 @@
+//! How many schedules the explorer runs in a second: `cargo bench -p tidelock-sim --bench explorer`.
+//!
+//! Both programs have 50 operations on four streams and eight buffers, each with a read and a write. One
+//! goes through the engine, with a new runtime for each schedule. The other orders every operation after
+//! the one before with an event of its own.
+
+use std::time::Instant;
+
+use tidelock::{Grid, Kernel, Runtime};
+use tidelock_sim::explore::{Failure, Summary};
+use tidelock_sim::{Driver, Explorer, Task, driver};
+
+const OPERATIONS: usize = 50;
+const STREAMS: [&str; 4] = ["a", "b", "c", "d"];
+const BUFFERS: usize = 8;
+const ROUNDS: usize = 7;
+
+/// Each operation's stream, the buffer that it reads and the one that it writes.
+fn operations() -> impl Iterator<Item = [usize; 3]> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..OPERATIONS).map(move |_| [STREAMS.len(), BUFFERS, BUFFERS].map(|count| rng.usize(..count)))
+}
+
+fn on_engine(runtime: &Runtime, kernel: &Kernel) -> tidelock::Result<()> {
+    let streams = STREAMS.iter().map(|&name| runtime.stream(name)).collect::<Result<Vec<_>, _>>()?;
+    let buffers = (0..BUFFERS).map(|_| streams[0].alloc::<f32>(256)).collect::<Result<Vec<_>, _>>()?;
+    for [stream, from, to] in operations() {
+        // SAFETY: The kernel has no body, and touches nothing.
+        unsafe {
+            streams[stream].launch(kernel, Grid::linear(256), (buffers[from].read(), buffers[to].write()))
+        }?;
+    }
+    runtime.synchronize()
+}
+
+fn on_driver(driver: &Driver) -> driver::Result<()> {
+    let streams = STREAMS.iter().map(|name| driver.stream(0, name)).collect::<Result<Vec<_>, _>>()?;
+    let buffers = (0..BUFFERS).map(|_| driver.alloc(0, "x", 1024)).collect::<Result<Vec<_>, _>>()?;
+    let last = driver.event(0, "last")?;
+    driver.record(last, streams[0])?;
+    for [stream, from, to] in operations() {
+        driver.wait(streams[stream], last)?;
+        driver.launch(streams[stream], &Task::new("step").reads(buffers[from]).writes(buffers[to]))?;
+        driver.record(last, streams[stream])?;
+    }
+    driver.sync(last)
+}
+
+fn measure(name: &str, explore: impl Fn(Explorer) -> Result<Summary, Failure>) {
+    let mut rates = [(); ROUNDS].map(|()| {
+        let start = Instant::now();
+        let runs = explore(Explorer::new().schedules(3000).exhaustive_limit(0)).unwrap().runs();
+        runs as f64 / start.elapsed().as_secs_f64()
+    });
+    rates.sort_by(f64::total_cmp);
+    let [worst, median, best] = [0, ROUNDS / 2, ROUNDS - 1].map(|rank| rates[rank]);
+    println!("{name}: {median:.0} schedules a second (median of {ROUNDS}; {worst:.0} to {best:.0})");
+}
+
+fn main() {
+    let kernel = Kernel::new("step");
+    measure("engine", |explorer| explorer.run(|runtime| on_engine(runtime, &kernel)));
+    measure("raw driver", |explorer| explorer.run_driver(on_driver));
+}
