@@ -24,7 +24,8 @@ pub struct Access<'a> {
 
 impl<'a> Access<'a> {
     /// Narrows the access to some ranges of elements, such as the blocks of a paged cache. A kernel still gets
-    /// the address of the buffer's first element. The ranges may come in any order.
+    /// the address of the buffer's first element. The ranges may come in any order. If they are all empty, the
+    /// kernel gets a null pointer, as it does for an empty buffer.
     pub fn only(self, ranges: &'a [Range<usize>]) -> Self {
         Self { only: Some(ranges), ..self }
     }

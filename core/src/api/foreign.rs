@@ -104,7 +104,7 @@ impl<T> Buffer<T> {
     /// stream, or as a read if the buffer is frozen. The memory stays valid for as long as the guard lives.
     #[track_caller]
     pub fn export(&self, stream: &Stream) -> Result<Export> {
-        let label = Label { may_block: true, ..Label::new("export") };
+        let label = Label { may_block: true, only_orders: true, ..Label::new("export") };
         Draft::new(stream, &label).add(&self.read())?;
         let (key, slot) = (self.handle.key, stream.0.slot);
         let uses = stream.core().enter(|locked| {
@@ -136,7 +136,8 @@ impl<T> Buffer<T> {
     #[track_caller]
     fn take_owner<O: Any>(&mut self, stream: &Stream) -> Result<O> {
         self.check_unique("give back")?;
-        let (key, slot, label) = (self.handle.key, stream.0.slot, Label::new("give back"));
+        let (key, slot, label) =
+            (self.handle.key, stream.0.slot, Label { only_orders: true, ..Label::new("give back") });
         Draft::new(stream, &label).add(&self.read())?;
         let foreign = stream.core().enter(|locked| {
             locked.check_not_capturing("giving a buffer back")?;

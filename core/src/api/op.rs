@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::args::ArgKind;
 use super::buffer::out_of_bounds;
 use super::check_same_runtime;
-use crate::backend::{Argument, RawKernel};
+use crate::backend::{Argument, RawKernel, RawMemory, Region};
 use crate::engine::{Label, Repeatable, Task, Use};
 use crate::runtime::{BorrowedLaunch, Closure, Extra, Fate, Payload, Submission};
 use crate::{
@@ -24,7 +24,9 @@ const LONGEST_PATTERN: usize = 128;
 pub struct Op<'a> {
     pub(super) stream: &'a Stream,
     label: Label,
-    accesses: SmallVec<[Access<'a>; 4]>,
+    // Not a `SmallVec`, which would stop a function that is given an `Op` from adding a shorter borrow to it.
+    accesses: [Option<Access<'a>>; 4],
+    more_accesses: Vec<Access<'a>>,
     extra: Option<Box<Extra>>,
     /// The first mistake, which is reported on submission.
     mistake: Option<Error>,
@@ -32,13 +34,20 @@ pub struct Op<'a> {
 
 impl<'a> Op<'a> {
     pub(super) fn new(stream: &'a Stream, label: Label) -> Self {
-        Self { stream, label, accesses: SmallVec::new(), extra: None, mistake: None }
+        Self { stream, label, accesses: [None; 4], more_accesses: Vec::new(), extra: None, mistake: None }
     }
 
     /// Declares an access, such as one narrowed with [`Access::only`].
     pub fn access(mut self, access: Access<'a>) -> Self {
-        self.accesses.push(access);
+        match self.accesses.iter_mut().find(|place| place.is_none()) {
+            Some(place) => *place = Some(access),
+            None => self.more_accesses.push(access),
+        }
         self
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = &Access<'a>> {
+        self.accesses.iter().flatten().chain(&self.more_accesses)
     }
 
     /// Declares that it [reads](Buffer::read) a buffer.
@@ -105,9 +114,10 @@ impl<'a> Op<'a> {
     /// Checks what has been declared, and passes it on.
     pub(super) fn finish<T>(mut self, then: impl FnOnce(&mut Draft<'_>) -> Result<T>) -> Result<T> {
         self.mistake.take().map_or(Ok(()), Err)?;
+        let extra = self.extra.take();
         let mut draft = Draft::new(self.stream, &self.label);
-        draft.extra = self.extra;
-        self.accesses.iter().try_for_each(|access| draft.add(access))?;
+        draft.extra = extra;
+        self.accesses().try_for_each(|access| draft.add(access))?;
         then(&mut draft)
     }
 
@@ -143,24 +153,21 @@ impl<'a> Op<'a> {
     /// This blocks until all that the operation follows has been issued, but not until it has finished. `work`
     /// is not called if the operation inherits a failure; its error or panic becomes the operation's.
     pub fn run(self, work: impl FnOnce(&Context<'_>) -> Result<()>) -> Result<Completion> {
-        let views: SmallVec<[_; 8]> = self.accesses.iter().map(Access::view).collect();
+        let views: SmallVec<[_; 8]> = self.accesses().map(Access::view).collect();
         self.finish(|draft| draft.submit(&mut Closure::new(&views, work)))
     }
 
     /// As [`run`](Self::run), but returns at once. `work` is called when its turn comes, on one of the
     /// runtime's own threads, or in a simulation on the thread that makes it ready.
     pub fn defer(self, work: impl FnOnce(&Context<'_>) -> Result<()> + Send + 'static) -> Result<Completion> {
-        let views = self.accesses.iter().map(Access::view).collect();
+        let views = self.accesses().map(Access::view).collect();
         self.finish(|draft| draft.submit(&mut Task::Defer(Some(Box::new(work)), views)))
     }
 }
 
 impl fmt::Debug for Op<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Op")
-            .field("name", &self.label.name)
-            .field("accesses", &self.accesses)
-            .finish_non_exhaustive()
+        f.debug_struct("Op").field("name", &self.label.name).finish_non_exhaustive()
     }
 }
 
@@ -251,9 +258,12 @@ impl<'a> Draft<'a> {
             arguments.push(match &arg.0 {
                 ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
                 ArgKind::Buffer(access) => {
+                    let before = self.uses.len();
                     self.add(access)?;
-                    let region = access.view().region;
-                    if region.offset & (alignment - 1) != 0 && region.len > 0 {
+                    // Nothing would keep the memory of an argument with no declared bytes alive.
+                    let null = Region::new(RawMemory::new(self.stream.device(), 0), 0, 0);
+                    let region = if self.uses.len() == before { null } else { access.view().region };
+                    if region.offset & (alignment - 1) != 0 {
                         return Err(misaligned(kernel, index, region.offset, alignment));
                     }
                     Argument::Buffer(region, access.mode)

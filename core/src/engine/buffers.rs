@@ -93,7 +93,10 @@ impl Engine {
         memory: Option<RawMemory>,
         bytes: usize,
     ) -> Option<BlockKey> {
-        self.memory_changed();
+        // If every refusal woke the other waiters, two of them would keep each other trying for ever.
+        if std::mem::take(&mut self.devices[device].pool.awaited) || memory.is_some() {
+            self.memory_changed();
+        }
         let progress = Progress { finished: &self.finished, streams: &self.streams };
         self.devices[device].pool.finish_growth(size, memory, bytes, progress)
     }
@@ -194,12 +197,13 @@ impl Engine {
         if self.frozen_buffers + self.lent_buffers == 0 {
             return Ok(());
         }
-        for used in uses.iter().filter(|used| used.mode.writes() || self.lent_buffers > 0) {
+        for used in uses.iter().filter(|used| !used.fulfils && (used.mode.writes() || self.lent_buffers > 0))
+        {
             let buffer = &self.buffers[used.buffer];
             if buffer.lent {
                 return Err(lent(buffer));
             }
-            if buffer.frozen && used.mode.writes() && !used.fulfils {
+            if buffer.frozen && used.mode.writes() {
                 return Err(Error::invalid(format!(
                     "{} is frozen, and cannot be written",
                     buffer.describe()

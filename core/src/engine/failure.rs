@@ -70,6 +70,10 @@ impl Engine {
         })
     }
 
+    pub fn first_failure(&self, operations: &[(Point, Option<Outcome>)]) -> Option<Error> {
+        operations.iter().find_map(|(point, outcome)| self.failure_of(*point, outcome.as_ref()))
+    }
+
     /// The first failure on a stream since the last call, or the loss of its device.
     pub fn take_unreported(&mut self, slot: Slot) -> Option<Error> {
         let stream = &mut self.streams[slot.index()];
@@ -102,6 +106,9 @@ impl Engine {
         let failure = failure.map(|error| error.at(&label.name, label.site));
         // A device may have been lost while the operation was with the driver.
         let failure = failure.or_else(|| self.inherited_failure(point.slot(), uses));
+        if label.only_orders {
+            return failure.inspect(|error| self.keep_cause(error));
+        }
         if let Some(error) = &failure {
             self.keep_cause(error);
             self.streams[point.slot().index()].unreported.get_or_insert_with(|| error.clone());
@@ -115,6 +122,8 @@ impl Engine {
             match &failure {
                 Some(error) if used.fulfils => self.break_promise(used.buffer, error),
                 Some(error) => self.poison(used.buffer, used.range(), error),
+                // A chunk comes before all else in the program's order, even if it is issued later.
+                None if used.fulfils => {}
                 None => self.heal(used),
             }
         }
@@ -181,6 +190,7 @@ impl Engine {
                 self.advance(slot);
             }
         }
+        self.memory_changed();
         self.wake_all();
     }
 
@@ -199,7 +209,7 @@ impl Engine {
                 || print.uses.iter().any(|used| used.region.memory.device() == device)
                 || print.sources.iter().any(|&source| self.failure_of(source, None).is_some())
                 || poisoned(&print.uses, |key| poison.get(&key)).is_some();
-            for used in print.uses.iter().filter(|used| used.mode.writes()) {
+            for used in print.uses.iter().filter(|used| used.mode.writes() && (failed || !used.fulfils)) {
                 let spans = poison.entry(used.buffer).or_default();
                 if failed { spans.set(used.range(), error.clone()) } else { spans.remove(used.range()) }
             }

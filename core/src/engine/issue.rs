@@ -101,10 +101,8 @@ impl Engine {
 
     /// Adds what only a held operation can have to its plan.
     pub fn plan_held(&mut self, plan: &mut Plan, held: &Held) {
-        let failed_before = || {
-            held.order.after.iter().find_map(|(earlier, outcome)| self.failure_of(*earlier, outcome.as_ref()))
-        };
-        plan.skip = held.failure.clone().or_else(failed_before).or(plan.skip.take());
+        plan.skip =
+            held.failure.clone().or_else(|| self.first_failure(&held.order.after)).or(plan.skip.take());
         let signals = !held.order.signals.is_empty() && self.live_streams > 1;
         if !plan.silent && plan.record == Record::No && (signals || self.is_watched(plan.point)) {
             self.demand_mark(plan);
@@ -127,7 +125,7 @@ impl Engine {
         // Each is the earliest mark for its point, so one that covers the point covers the mark too, and no
         // two cover each other.
         for &(dep, position, key) in &needed {
-            if needed.iter().any(|&(_, _, other)| other != key && self.marks[other].clock.covers(dep.point)) {
+            if needed.iter().any(|&(_, _, other)| other != key && self.vouches(other, slot, dep.point)) {
                 continue;
             }
             if position > dep.point.position() {
@@ -147,10 +145,7 @@ impl Engine {
         let slot = plan.point.slot();
         // Only now, because an event recorded meanwhile may have come before the waits.
         for &key in &plan.pinned {
-            let mark = &self.marks[key];
-            if self.devices[mark.event.device() as usize].lost.is_none() {
-                self.streams[slot.index()].clock.join(&mark.clock);
-            }
+            self.follow_mark(slot, key);
             self.unpin(key);
         }
         self.streams[slot.index()].issued = plan.point.position();

@@ -46,6 +46,29 @@ impl Engine {
         Some(if guess.0 >= position { guess } else { marks[marks.partition_point(|mark| mark.0 < position)] })
     }
 
+    /// Whether a wait on `slot` for this mark orders it after `point`. A device that is lost may let its waiters
+    /// through without having waited itself, so another device's mark speaks only for its own device.
+    #[inline]
+    pub(super) fn vouches(&self, key: MarkKey, slot: Slot, point: Point) -> bool {
+        let (mark, device) = (&self.marks[key], |slot: Slot| self.streams[slot.index()].raw.device());
+        mark.clock.covers(point)
+            && (mark.event.device() == device(slot) || mark.event.device() == device(point.slot()))
+    }
+
+    /// Notes that a stream has waited for a mark.
+    #[inline]
+    pub(super) fn follow_mark(&mut self, slot: Slot, key: MarkKey) {
+        let (mark, stream) = (&self.marks[key], &mut self.streams[slot.index()]);
+        if mark.event.device() == stream.raw.device() {
+            return stream.clock.join(&mark.clock);
+        }
+        for point in mark.clock.points() {
+            if self.vouches(key, slot, point) {
+                self.streams[slot.index()].clock.raise(point);
+            }
+        }
+    }
+
     /// Whether the host could not learn of this issued point's end without a new event.
     #[inline]
     pub fn lacks_mark(&self, point: Point) -> bool {
@@ -155,16 +178,23 @@ impl Engine {
         (pinned.collect(), count == probes)
     }
 
-    /// Pins one event of each other device whose unfinished work this mark follows. A device that fails may
+    /// Pins the events of the unfinished work on other devices that this mark follows. A device that fails may
     /// let its waiters through, so the mark's end proves nothing until those are known to be healthy.
     pub fn pin_witnesses(&mut self, key: MarkKey) -> Pinned {
-        if self.devices.len() == 1 {
-            return Pinned::new();
+        let mut witnesses = Pinned::new();
+        let (mut next, mut seen) = (Some(key).filter(|_| self.devices.len() > 1), 0);
+        while let Some(key) = next {
+            let mark = &self.marks[key];
+            let remote =
+                |point: &Point| self.streams[point.slot().index()].raw.device() != mark.event.device();
+            let points: Vec<_> = mark.clock.points().filter(remote).collect();
+            for witness in self.pin_marks_for(&points) {
+                if witnesses.contains(&witness) { self.unpin(witness.0) } else { witnesses.push(witness) }
+            }
+            next = witnesses.get(seen).map(|witness| witness.0);
+            seen += 1;
         }
-        let mark = &self.marks[key];
-        let remote = |point: &Point| self.streams[point.slot().index()].raw.device() != mark.event.device();
-        let points: Vec<_> = mark.clock.points().filter(remote).collect();
-        self.pin_marks_for(&points)
+        witnesses
     }
 
     /// The host has seen this mark's event finish, and with it all that it follows.

@@ -28,13 +28,21 @@ pub(crate) struct Label {
     pub site: Site,
     pub takes: Option<Duration>,
     pub may_block: bool,
+    /// It is part of a call that returns its failure, so the failure goes no further.
+    pub only_orders: bool,
 }
 
 impl Label {
     #[inline]
     #[track_caller]
     pub fn new(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), site: std::panic::Location::caller(), takes: None, may_block: false }
+        Self {
+            name: name.into(),
+            site: std::panic::Location::caller(),
+            takes: None,
+            may_block: false,
+            only_orders: false,
+        }
     }
 }
 

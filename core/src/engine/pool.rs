@@ -18,6 +18,12 @@ use crate::{MemoryStats, PoolOptions};
 /// Every block's size and offset is a multiple of this.
 pub(crate) const GRANULE: usize = 256;
 const LEAST_GROWTH: usize = 64 << 20;
+/// A pool of `r` bytes grows by the square root of `r` times this. That wastes the least for a given number of
+/// driver allocations: the step is 7% of 2.5 GiB and 3% of 13 GiB.
+const GROWTH_SCALE: u128 = 12 << 20;
+/// Cached blocks fragment a pool, so a search merges them first, unless they come to no more than this or the
+/// whole pool is small. Merging every time would keep a loop over a few sizes from ever hitting the cache.
+const HARMLESS_CACHE: usize = 8 << 20;
 /// How many blocks of one list are tried for one that the stream already follows.
 const TRIES: usize = 8;
 /// The exact-size cache is emptied when it has this many sizes.
@@ -77,6 +83,7 @@ pub(crate) struct Pool {
     blocks: SlotMap<BlockKey, Block>,
     /// Blocks as they were freed, by size. They merge with their neighbours only when a search needs it.
     cache: FxHashMap<usize, Vec<BlockKey>>,
+    cached_bytes: usize,
     free: BTreeSet<(List, Fit)>,
     /// Each free block with unfinished uses, under one of them.
     unfinished: BTreeSet<(Point, BlockKey)>,
@@ -86,6 +93,10 @@ pub(crate) struct Pool {
     growing: usize,
     /// Bytes that the driver is about to free.
     shrinking: usize,
+    /// Segments that the driver has freed.
+    pub frees: u64,
+    /// A request is waiting to see how another thread's growth ends.
+    pub awaited: bool,
     pub stats: MemoryStats,
 }
 
@@ -96,11 +107,14 @@ impl Pool {
             whole_objects,
             blocks: SlotMap::default(),
             cache: FxHashMap::default(),
+            cached_bytes: 0,
             free: BTreeSet::new(),
             unfinished: BTreeSet::new(),
             idle_segments: BTreeSet::new(),
             growing: 0,
             shrinking: 0,
+            frees: 0,
+            awaited: false,
             stats: MemoryStats::default(),
         }
     }
@@ -148,6 +162,7 @@ impl Pool {
             let usable =
                 |key: &BlockKey| self.blocks[*key].uses.points().all(|used| progress.follows(slot, used));
             if let Some(from_top) = cached.iter().rev().take(TRIES).position(usable) {
+                self.cached_bytes -= size;
                 return Some(cached.swap_remove(cached.len() - 1 - from_top));
             }
         }
@@ -163,6 +178,8 @@ impl Pool {
     ) -> Option<BlockKey> {
         if search != Search::Quick {
             self.tidy(progress);
+        } else if self.cached_bytes > HARMLESS_CACHE && self.stats.reserved_bytes > 2 * LEAST_GROWTH {
+            self.empty_cache(progress);
         }
         let mut best = [List::Stream(slot), List::Anyone]
             .into_iter()
@@ -227,6 +244,7 @@ impl Pool {
         self.stats.count_free(bytes);
         let block = &mut self.blocks[key];
         block.uses = uses;
+        self.cached_bytes += block.size;
         self.cache.entry(block.size).or_default().push(key);
         if self.cache.len() >= CACHED_SIZES {
             self.empty_cache(progress);
@@ -234,6 +252,7 @@ impl Pool {
     }
 
     fn empty_cache(&mut self, progress: Progress<'_>) {
+        self.cached_bytes = 0;
         let mut cached: Vec<_> = self.cache.drain().flat_map(|(_, keys)| keys).collect();
         cached.sort_unstable();
         cached.into_iter().for_each(|key| self.merge(key, progress));
@@ -347,6 +366,7 @@ impl Pool {
     }
 
     pub fn shrunk(&mut self, bytes: usize) {
+        self.frees += 1;
         self.shrinking -= bytes;
         self.stats.reserved_bytes -= bytes;
     }
@@ -364,7 +384,8 @@ impl Pool {
     pub fn growth_sizes(&self, bytes: usize) -> Vec<usize> {
         let (least, size, room) = (bytes.next_multiple_of(GRANULE), self.block_size(bytes), self.headroom());
         // A whole multiple of the request wastes nothing if more requests of this size follow.
-        let reach = LEAST_GROWTH.max(self.stats.reserved_bytes / 16).min(room);
+        let step = (self.stats.reserved_bytes as u128 * GROWTH_SCALE).isqrt() as usize;
+        let reach = step.max(LEAST_GROWTH).min(room);
         let generous =
             if self.whole_objects || self.options.pass_through { size } else { reach / size * size };
         let mut sizes = vec![generous, least];

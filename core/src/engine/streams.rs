@@ -192,6 +192,15 @@ impl Engine {
         self.streams[slot.index()].watched = true;
     }
 
+    /// Whether a thread that does not have the stream's turn is recording an event on it.
+    pub fn is_being_marked(&self, slot: Slot) -> bool {
+        self.streams[slot.index()].recorders > 0
+    }
+
+    pub fn device_of(&self, slot: Slot) -> u32 {
+        self.streams[slot.index()].raw.device()
+    }
+
     pub fn last_submitted(&self, slot: Slot) -> Point {
         slot.at(self.streams[slot.index()].submitted)
     }

@@ -218,6 +218,10 @@ impl Engine {
         self.changed();
     }
 
+    pub fn has_user_jobs(&self) -> bool {
+        !self.watch.due.is_empty() || !self.ready_closures.is_empty()
+    }
+
     /// Whether something must make progress even if no thread waits for it.
     #[inline]
     pub fn has_background_work(&self) -> bool {

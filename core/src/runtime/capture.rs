@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use super::payload::{Outlet, Payload};
 use super::sync::{this_thread, user_code};
+use super::wait::nap;
 use super::{Fate, Locked, Receipt, Submission};
 use crate::backend::{RawGraph, RawStream, Record};
 use crate::engine::{
@@ -53,7 +55,7 @@ impl Locked<'_> {
         // All at once, so that two captures cannot each hold a stream that the other needs.
         let claims = streams.iter().map(|&(slot, _)| {
             let point = self.engine.submit(slot, &[], &mut Tracked::default());
-            let label = Label { may_block: true, ..label.clone() };
+            let label = Label { may_block: true, only_orders: true, ..label.clone() };
             self.engine.hold(
                 point,
                 label,
@@ -71,6 +73,10 @@ impl Locked<'_> {
             (self.plan_held(slot, &held), held)
         });
         let turns: Vec<_> = turns.collect();
+        // An event that another thread decided on earlier must not land in the capture.
+        while streams.iter().any(|&(slot, _)| self.engine.is_being_marked(slot)) {
+            self.sleep(Some(nap(Duration::ZERO)));
+        }
         let captured = self.record(streams, body);
         for (plan, held) in turns {
             self.carry_out_held(&plan, held, &mut Task::Nothing);

@@ -46,6 +46,7 @@ impl ExitGate {
             while locked.calls > 0
                 && let Some(left) = start.and_then(|start| timeout.checked_sub(start.elapsed()))
             {
+                locked.calls_awaited = true;
                 locked.sleep(Some(left));
             }
         }

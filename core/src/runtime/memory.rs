@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// How many of the largest live buffers an out-of-memory error names.
 const NAMED: usize = 5;
+/// Growth is tried again if another thread freed memory while the driver was refusing, up to this many times.
+const GROWTH_ATTEMPTS: usize = 4;
 
 pub(crate) type OutOfMemoryHandler = Box<dyn Fn(u32, usize) -> bool + Send + Sync>;
 
@@ -158,11 +160,19 @@ impl Locked<'_> {
     }
 
     fn grow(&mut self, request: Request) -> Result<Option<BlockKey>> {
-        self.check_open()?;
-        for size in self.engine.devices[request.device as usize].pool.growth_sizes(request.bytes) {
-            match self.add_segment(request.device, size, request.bytes) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
-                result => return result,
+        let device = request.device as usize;
+        for _ in 0..GROWTH_ATTEMPTS {
+            self.check_open()?;
+            let pool = &self.engine.devices[device].pool;
+            let frees = pool.frees;
+            for size in pool.growth_sizes(request.bytes) {
+                match self.add_segment(request.device, size, request.bytes) {
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                    result => return result,
+                }
+            }
+            if self.engine.devices[device].pool.frees == frees {
+                break;
             }
         }
         self.check_open().map(|()| None)
@@ -181,8 +191,9 @@ impl Locked<'_> {
     }
 
     /// The work whose end would return enough memory, if any would. Empty if another thread is in the driver.
-    fn freed_soon(&self, request: Request) -> Option<Vec<Point>> {
-        let pool = &self.engine.devices[request.device as usize].pool;
+    fn freed_soon(&mut self, request: Request) -> Option<Vec<Point>> {
+        let pool = &mut self.engine.devices[request.device as usize].pool;
+        pool.awaited |= pool.is_changing();
         let (bytes, points) = pool.pending_segments();
         let enough = bytes > 0 && pool.headroom().saturating_add(bytes) >= request.bytes;
         if enough { Some(points) } else { pool.is_changing().then(Vec::new) }

@@ -27,6 +27,8 @@ impl Locked<'_> {
             return;
         }
         self.engine.needs_attention = false;
+        // First as well as last, since the driver may block this thread until a deferred closure has run.
+        self.ensure_helper();
         while let Some(slot) = self.engine.take_due_poll() {
             self.poll(slot, 1);
             self.poll_closing_streams();
@@ -43,6 +45,8 @@ impl Locked<'_> {
         self.write_log();
         self.drop_stale_causes(false);
         self.ensure_helper();
+        // What a call from inside user code had to leave is for the call around it.
+        self.engine.needs_attention |= self.shared.simulated && self.engine.has_user_jobs();
     }
 
     /// Runs a simulated device until something that a future waits for has finished. Says if it did.
@@ -154,9 +158,9 @@ impl Locked<'_> {
         self.driver(|driver| driver.elapsed(start, end))?
     }
 
-    /// Records an event behind all that is issued on a stream, without taking its turn. Returns false if the
-    /// backend is busy.
-    pub(super) fn mark(&mut self, slot: Slot) -> bool {
+    /// Records an event behind all that is issued on a stream, without taking its turn. Fails only if other
+    /// code is capturing the stream.
+    pub(super) fn mark(&mut self, slot: Slot) -> Result<()> {
         let late = self.engine.begin_late_mark(slot);
         let (stream, record, label) = (late.stream, late.record, &Label::new("mark"));
         let sent = self.driver(|driver| {
@@ -165,17 +169,18 @@ impl Locked<'_> {
         let sent = sent.and_then(|sent| sent);
         self.engine.finish_late_mark(late, sent.clone().ok().flatten());
         match sent {
-            Err(error) if error.kind() == ErrorKind::Busy => return false,
+            Err(error) if error.kind() == ErrorKind::Busy => return Err(error),
             Err(error) => self.engine.lose_device(stream.device(), error, Some(slot)),
             Ok(_) => {}
         }
-        true
+        Ok(())
     }
 
     /// Makes sure that the end of an operation can be seen, without waiting for what comes after it.
     pub fn mark_if_issued(&mut self, point: Point) {
         if self.engine.is_issued(point) && self.engine.lacks_mark(point) {
-            self.mark(point.slot());
+            // A later poll tries again.
+            let _ = self.mark(point.slot());
         }
     }
 

@@ -108,5 +108,6 @@ fn is_idle(state: &mut State, wants: &mut Wants) -> bool {
     wants.points.extend(
         engine.slots().map(|slot| engine.last_submitted(slot)).filter(|&last| !engine.is_finished(last)),
     );
+    state.calls_awaited |= wants.points.is_empty() && state.calls > 0;
     wants.points.is_empty() && engine.watch.callbacks_due == 0 && state.calls == 0
 }

@@ -32,6 +32,8 @@ pub(crate) struct State {
     pub(super) phase: Phase,
     /// Threads that are in the driver.
     pub(super) calls: usize,
+    /// A thread waits for there to be none.
+    pub(super) calls_awaited: bool,
     /// Threads that sleep until the epoch rises.
     sleepers: usize,
     /// The epoch that sleepers were last told of.
@@ -70,6 +72,7 @@ impl Core {
             engine,
             phase: Phase::Open,
             calls: 0,
+            calls_awaited: false,
             sleepers: 0,
             announced: 0,
             helpers: Helpers::default(),
@@ -226,7 +229,8 @@ impl<'a> Locked<'a> {
         self.calls += 1;
         let result = self.unlocked(|| call(driver));
         self.calls -= 1;
-        if self.phase != Phase::Open && self.calls == 0 {
+        if self.calls_awaited && self.calls == 0 {
+            self.calls_awaited = false;
             self.engine.changed();
         }
         result

@@ -3,11 +3,12 @@
 //! The usual launch takes the lock twice: once to find its waits and claim its stream's turn, and once, after
 //! the driver call, to say that it is issued.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::payload::{Outlet, Payload};
 use super::state::Phase;
 use super::sync::{in_user_code, this_thread};
+use super::wait::nap;
 use super::{Locked, Patience};
 use crate::backend::RawKernel;
 use crate::engine::{Held, Issued, Kind, Label, Order, Outcome, Plan, Point, Slot, Tracked, Turn, Use};
@@ -15,8 +16,8 @@ use crate::{Error, ErrorKind, Kernel, Result};
 
 /// The table from `Kernel` values to loaded kernels is emptied at this size. Backends remember the sources.
 const KNOWN_KERNELS: usize = 4096;
-/// How often to ask again for an event on a stream that other code is capturing.
-const BUSY_RETRY: Duration = Duration::from_micros(200);
+/// How long an operation waits for an event on a stream that other code is capturing.
+const LONGEST_CAPTURE: Duration = Duration::from_secs(30);
 
 /// The order that the user asked for. Most operations have none.
 #[derive(Default)]
@@ -139,7 +140,7 @@ impl Locked<'_> {
         }
         self.record_missing_marks(slot, &tracked, label.may_block);
         let plan = self.engine.plan(slot, label, uses, &tracked, kind);
-        let failure = self.carry_out(&plan, label, uses, payload);
+        let failure = self.carry_out(&plan, label, uses, &[], payload);
         self.engine.pass_turn(slot);
         Receipt {
             point,
@@ -158,16 +159,32 @@ impl Locked<'_> {
     }
 
     #[inline]
-    fn record_missing_marks(&mut self, slot: Slot, tracked: &Tracked, mut may_block: bool) {
-        while let Some(source) = self.engine.missing_mark(slot, tracked, may_block) {
-            if self.mark(source) {
-                continue;
+    fn record_missing_marks(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) {
+        if let Some(source) = self.engine.missing_mark(slot, tracked, may_block) {
+            self.record_marks_from(source, slot, tracked, may_block);
+        }
+    }
+
+    fn record_marks_from(&mut self, first: Slot, slot: Slot, tracked: &Tracked, may_block: bool) {
+        let (mut next, mut busy_since) = (Some(first), None);
+        while let Some(source) = next {
+            if let Err(busy) = self.mark(source) {
+                // The stream's own mark is asked for last. Our work there will be refused, and cannot block.
+                if source == slot {
+                    return;
+                }
+                let waited = busy_since.get_or_insert_with(Instant::now).elapsed();
+                self.sleep(Some(nap(waited)));
+                // The capture may be this thread's own, and the operation can neither go on nor be taken back.
+                if waited > LONGEST_CAPTURE {
+                    let text = format!(
+                        "work that this depends on could not be waited for in {LONGEST_CAPTURE:?}: {busy}"
+                    );
+                    let device = self.engine.device_of(source);
+                    self.engine.lose_device(device, Error::new(ErrorKind::DeviceLost, text), None);
+                }
             }
-            // Other code is capturing the stream. Our own work there will be refused, and cannot block.
-            if source == slot && std::mem::take(&mut may_block) {
-                continue;
-            }
-            self.sleep(Some(BUSY_RETRY));
+            next = self.engine.missing_mark(slot, tracked, may_block);
         }
     }
 
@@ -188,7 +205,7 @@ impl Locked<'_> {
     }
 
     pub(super) fn carry_out_held(&mut self, plan: &Plan, held: Held, payload: &mut impl Payload) {
-        let failure = self.carry_out(plan, &held.label, &held.uses, payload);
+        let failure = self.carry_out(plan, &held.label, &held.uses, &held.order.after, payload);
         self.engine.finish_held(plan.point, &held, failure);
         self.engine.pass_turn(plan.point.slot());
     }
@@ -200,10 +217,11 @@ impl Locked<'_> {
         plan: &Plan,
         label: &Label,
         uses: &[Use],
+        after: &[(Point, Option<Outcome>)],
         payload: &mut impl Payload,
     ) -> Option<Error> {
         // The exit hook loses every device, and `shutdown` waits for every turn: the plan knows the phase.
-        let (issued, fatal) = self.driver_unchecked(|driver| {
+        let (mut issued, fatal) = self.driver_unchecked(|driver| {
             let Plan { stream, record, ref waits, .. } = *plan;
             let outlet = Outlet { driver, stream, waits, record, label, uses, capturing: false };
             let sent = match &plan.skip {
@@ -221,6 +239,10 @@ impl Locked<'_> {
         }
         if let Some(task) = payload.remains() {
             self.engine.keep_remains(plan, task);
+        }
+        if !after.is_empty() {
+            // The device of an operation that this follows may have been lost meanwhile.
+            issued.failure = issued.failure.or_else(|| self.engine.first_failure(after));
         }
         self.engine.finish(plan, label, uses, issued)
     }

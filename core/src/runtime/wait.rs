@@ -114,7 +114,12 @@ impl Locked<'_> {
         let simulated = self.shared.simulated;
         let epoch = self.engine.epoch;
         let points = self.points_to_poll(wants);
-        if !self.help(&points) && self.engine.epoch == epoch {
+        self.ensure_helper();
+        // A free may block (C35), so only a waiter that needs it does it.
+        if wants.memory && self.run_chores() || self.help(&points) {
+            return Paused::Again;
+        }
+        if self.engine.epoch == epoch {
             return self.pause(wants, &points, patience, watch);
         }
         // Other threads' work could keep this one from ever pausing.
@@ -138,7 +143,7 @@ impl Locked<'_> {
 
     /// Does one piece of work that is due, or else polls. Says if there was work.
     fn help(&mut self, points: &[Point]) -> bool {
-        if self.issue_ready() || self.shared.simulated && self.run_user_job() || self.run_chores() {
+        if self.issue_ready() || self.shared.simulated && self.run_user_job() {
             return true;
         }
         self.refresh(points);
