@@ -1,7 +1,57 @@
-//! One suite for every backend.
+//! One suite for every backend. `docs/conformance.md` says where its scenarios come from.
 
 mod basics;
+mod callbacks;
+mod chipstar;
+mod devices;
+mod failure;
+mod futures;
+mod graphs;
+mod hazards;
+mod iree_allocation;
+mod iree_host_calls;
+mod iree_submissions;
+mod iree_timelines;
+mod lifetimes;
+mod misuse;
+mod pools;
+mod rmm;
+mod snapshots;
+mod streams;
+mod stuck;
+mod support;
+mod table;
+mod teardown;
+mod timelines;
+mod transfers;
+mod xla;
 
 fn main() -> std::process::ExitCode {
-    tidelock_tests::run([basics::scenarios()].concat())
+    let groups = [
+        basics::scenarios,
+        callbacks::scenarios,
+        chipstar::scenarios,
+        devices::scenarios,
+        failure::scenarios,
+        futures::scenarios,
+        graphs::scenarios,
+        hazards::scenarios,
+        iree_allocation::scenarios,
+        iree_host_calls::scenarios,
+        iree_submissions::scenarios,
+        iree_timelines::scenarios,
+        lifetimes::scenarios,
+        misuse::scenarios,
+        pools::scenarios,
+        rmm::scenarios,
+        snapshots::scenarios,
+        streams::scenarios,
+        stuck::scenarios,
+        table::scenarios,
+        teardown::scenarios,
+        timelines::scenarios,
+        transfers::scenarios,
+        xla::scenarios,
+    ];
+    tidelock_tests::run(groups.into_iter().flat_map(|scenarios| scenarios()))
 }
