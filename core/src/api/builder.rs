@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::engine::{Engine, HostPool, Pool, Settings};
-use crate::runtime::{Core, Log, OutOfMemoryHandler, reap_orphans};
+use crate::runtime::{Core, Locked, Log, OutOfMemoryHandler, reap_orphans};
 use crate::{Error, PoolOptions, Result, Runtime};
 
 /// Settings for a [`Runtime`], from [`Runtime::builder`].
@@ -84,10 +84,28 @@ impl RuntimeBuilder {
 
     /// Checks the settings, and reserves each pool's initial size.
     pub fn build(self) -> Result<Runtime> {
+        let checked = self.check();
+        let runtime = if checked.is_ok() { self } else { Self::new(self.backend) }.build_unchecked();
+        let reserve =
+            |locked: &mut Locked<'_>, device| match locked.engine.devices[device].pool.initial_size() {
+                Some(size) => locked.add_segment(device as u32, size, 0).map(drop),
+                None => Ok(()),
+            };
+        let mut devices = 0..runtime.devices().len();
+        let ready = checked.and_then(|()| {
+            runtime.core.enter(|locked| devices.try_for_each(|device| reserve(locked, device)))
+        });
+        if ready.is_err() {
+            // This releases the backend. The first error is the one to report.
+            let _ = runtime.shutdown(Duration::ZERO);
+        }
+        ready.map(|()| runtime)
+    }
+
+    fn check(&self) -> Result<()> {
         if self.settings.max_in_flight == 0 {
             return Err(Error::invalid("`max_in_flight` must be at least 1"));
         }
-        self.pool.check()?;
         let devices = self.backend.devices().len();
         for &(device, options) in &self.device_pools {
             options.check()?;
@@ -97,18 +115,7 @@ impl RuntimeBuilder {
                 )));
             }
         }
-        let runtime = self.build_unchecked();
-        let reserved = runtime.core.enter(|locked| {
-            (0..devices).try_for_each(|device| match locked.engine.devices[device].pool.initial_size() {
-                Some(size) => locked.add_segment(device as u32, size, 0).map(drop),
-                None => Ok(()),
-            })
-        });
-        if reserved.is_err() {
-            // The first error is the one to report.
-            let _ = runtime.shutdown(Duration::ZERO);
-        }
-        reserved.map(|()| runtime)
+        self.pool.check()
     }
 
     pub(super) fn build_unchecked(self) -> Runtime {

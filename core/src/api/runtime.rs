@@ -17,6 +17,7 @@ use crate::{
 ///
 /// End it with [`shutdown`](Self::shutdown). One that is merely dropped keeps its memory until its work has
 /// finished and some runtime is next made, synchronized, shut down or short of memory; at exit it is leaked.
+/// On the simulator it just ends, and callbacks that were not yet due never run.
 #[derive(Clone)]
 pub struct Runtime {
     pub(super) core: Arc<Core>,
@@ -73,7 +74,7 @@ impl Runtime {
     pub fn stream_with(&self, name: impl Into<Name>, options: StreamOptions) -> Result<Stream> {
         let (name, StreamOptions { device, priority }) = (name.into(), options);
         let (slot, raw) = self.core.enter(|locked| {
-            if locked.check_may_wait().is_ok() {
+            if locked.check_may_wait().is_ok() && locked.engine.is_closing_poll_due() {
                 locked.poll_closing_streams();
             }
             locked.check_open()?;

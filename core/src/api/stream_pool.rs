@@ -40,14 +40,15 @@ impl Runtime {
 
 impl StreamPool {
     /// Borrows the stream that was returned longest ago. Its last borrower's work may still be running, but
-    /// none of it is held on the host.
+    /// none of it is held on the host, and its failures are left to [`Runtime::synchronize`].
     pub fn borrow(&self) -> Result<PooledStream> {
         let Lender { runtime, name, options, .. } = &*self.0;
         let mut idle = self.0.idle()?;
-        let locked = runtime.core.lock()?;
+        let mut locked = runtime.core.lock()?;
         locked.check_open()?;
         let clear = idle.iter().position(|stream| locked.engine.turn(stream.0.slot) == Turn::Clear);
         let found = clear.map(|index| idle.remove(index));
+        found.iter().for_each(|stream| locked.engine.disown_failure(stream.0.slot));
         drop((locked, idle));
         let stream = found.map_or_else(|| runtime.stream_with(name.clone(), *options), Ok)?;
         Ok(PooledStream { stream, pool: self.clone() })

@@ -1,9 +1,10 @@
-//! Says why work is stuck, by following each stream's first unissued operation to what it waits for.
+//! Finds why work is stuck, by following each stream's first unissued operation to what it waits for.
 
 use std::fmt::Write;
 
 use super::clock::Point;
-use super::{Engine, Reach, ThreadToken, TimelineKey, Turn, Wants};
+use super::{Engine, Reach, Slot, ThreadToken, TimelineKey, Turn, Wants};
+use crate::{Error, ErrorKind};
 
 /// A message names this many links at each end of a long chain.
 const SHOWN: usize = 8;
@@ -15,6 +16,8 @@ enum Link {
     Follows(Point),
     /// An operation, or the host, waits for a value; the next link is the signal, if there is one.
     Value(Option<Point>, TimelineKey, u64),
+    /// An issued operation whose stream waits for another stream's event.
+    AwaitsEvent(Point),
     OnDevice(Point),
     Throttled(Point),
     Issuing(Point),
@@ -67,7 +70,7 @@ impl Engine {
                         next = self.follow_value(&mut chain, Some(front), key, value);
                     }
                 }
-                Turn::Running(owner) | Turn::Reserved(owner) if owner == thread => {
+                Turn::Running(owner) | Turn::Reserved(owner) if Some(owner) == thread => {
                     chain.links.push(Link::OnThisThread(front));
                 }
                 Turn::Throttled => chain.links.push(Link::Throttled(front)),
@@ -96,32 +99,88 @@ impl Engine {
     fn chains<'a>(&'a self, wants: &'a Wants, thread: ThreadToken) -> impl Iterator<Item = Chain> + 'a {
         // A wait for a value lists its signal's point too, and the value tells the whole story.
         let points = wants.points.iter().filter(|_| wants.values.is_empty());
-        let values = wants.values.iter().map(move |&value| self.chain(None, Some(value), thread));
-        values.chain(points.map(move |&point| self.chain(Some(point), None, thread)))
+        let values = wants.values.iter().map(move |&value| self.chain(None, Some(value), Some(thread)));
+        values.chain(points.map(move |&point| self.chain(Some(point), None, Some(thread))))
     }
 
-    /// Whether nothing that any thread could do would end this wait.
+    /// Whether only this thread could end the wait that it is about to begin.
     pub fn is_hopeless(&self, wants: &Wants, thread: ThreadToken) -> bool {
-        let hopeless = |chain: Chain| {
-            chain.unbreakable && matches!(chain.links.last(), Some(Link::Cycle(_) | Link::OnThisThread(_)))
-        };
+        let hopeless =
+            |chain: Chain| chain.unbreakable && matches!(chain.links.last(), Some(Link::OnThisThread(_)));
         let any = !wants.points.is_empty() || !wants.values.is_empty();
         any && !wants.memory && self.chains(wants, thread).all(hopeless)
     }
 
+    /// The stream that holds this one up, at the end of any chain of held work.
+    pub fn bottleneck(&self, slot: Slot) -> Option<Slot> {
+        match self.chain(Some(self.last_submitted(slot)), None, None).links.last()? {
+            Link::Throttled(point) | Link::Issuing(point) => Some(point.slot()),
+            _ => None,
+        }
+    }
+
+    /// Fails an operation in each cycle that has closed, so that no wait outlives its last possible signal (P9).
+    pub(super) fn break_cycles(&mut self) {
+        while let Some(slot) = self.suspects.pop() {
+            self.streams[slot.index()].suspected = false;
+            if !matches!(self.turn(slot), Turn::Gated | Turn::Behind(_)) {
+                continue;
+            }
+            let front = slot.at(self.streams[slot.index()].issued + 1);
+            let Chain { links, unbreakable } = self.chain(Some(front), None, None);
+            if !unbreakable || !matches!(links.last(), Some(&Link::Cycle(end)) if end == front) {
+                continue;
+            }
+            let gated = links.iter().find_map(|link| if let Link::Value(by, ..) = link { *by } else { None });
+            let error =
+                Error::new(ErrorKind::Deadlock, format!("this wait can never end{}", self.describe(links)));
+            self.fail_front(gated.expect("only a timeline can point forwards").slot(), error);
+        }
+    }
+
     /// One line for each link between a waiter and whatever holds it up.
     pub fn explain(&self, wants: &Wants, thread: ThreadToken) -> String {
+        self.chains(wants, thread).take(SHOWN).map(|chain| self.describe(chain.links)).collect()
+    }
+
+    fn describe(&self, mut links: Vec<Link>) -> String {
+        self.follow_onto_device(&mut links);
         let mut text = String::new();
-        for Chain { links, .. } in self.chains(wants, thread).take(SHOWN) {
-            for (index, link) in links.iter().enumerate() {
-                if index < SHOWN || index + SHOWN >= links.len() {
-                    let _ = write!(text, "\n  {}", self.describe_link(link));
-                } else if index == SHOWN {
-                    let _ = write!(text, "\n  ... {} more ...", links.len() - 2 * SHOWN);
-                }
+        for (index, link) in links.iter().enumerate() {
+            if index < SHOWN || index + SHOWN >= links.len() {
+                let _ = write!(text, "\n  {}", self.describe_link(link));
+            } else if index == SHOWN {
+                let _ = write!(text, "\n  ... {} more ...", links.len() - 2 * SHOWN);
             }
         }
         text
+    }
+
+    /// Extends a chain that ends on the device to the oldest operation there that it needs.
+    fn follow_onto_device(&self, links: &mut Vec<Link>) {
+        let mut point = match links.last() {
+            Some(&Link::Throttled(front)) => self.last_issued(front.slot()),
+            Some(&Link::OnDevice(point)) if !self.is_finished(point) => {
+                links.pop();
+                point
+            }
+            _ => return,
+        };
+        loop {
+            let slot = point.slot();
+            let notes =
+                self.streams[slot.index()].waits.iter().take_while(|note| note.position <= point.position());
+            let mut awaited =
+                notes.map(|note| (slot.at(note.position), note.dep.point.slot().at(note.event_at)));
+            let wait = awaited.find(|&(_, event)| !self.is_finished(event));
+            let first = wait.map_or(slot.at(self.finished.get(slot) + 1), |(waiter, _)| waiter);
+            if first != point {
+                links.push(Link::Queued(point));
+            }
+            let Some((_, event)) = wait else { return links.push(Link::OnDevice(first)) };
+            links.push(Link::AwaitsEvent(first));
+            point = event;
+        }
     }
 
     fn describe_link(&self, link: &Link) -> String {
@@ -129,7 +188,10 @@ impl Engine {
         match *link {
             Link::Queued(point) => format!("{} is queued behind an earlier operation:", op(point)),
             Link::Follows(point) => format!("{} follows an operation that is not issued:", op(point)),
-            Link::OnDevice(point) => format!("{} is on the device, and has not finished", op(point)),
+            Link::AwaitsEvent(point) => format!("{} is on the device, and waits there for:", op(point)),
+            Link::OnDevice(point) => {
+                format!("{} is on the device, and has not been seen to finish", op(point))
+            }
             Link::Throttled(point) => format!("{} waits for earlier work on the device to finish", op(point)),
             Link::Issuing(point) => format!("{} is being issued by another thread", op(point)),
             Link::OnThisThread(point) => {

@@ -81,6 +81,12 @@ impl Engine {
         stream.unreported.take().or_else(|| lost.cloned())
     }
 
+    /// Leaves a stream's unreported failure to the runtime, because the stream's user is gone.
+    pub fn disown_failure(&mut self, slot: Slot) {
+        let failure = self.streams[slot.index()].unreported.take();
+        self.failures.unreported = self.failures.unreported.take().or(failure);
+    }
+
     pub fn take_any_unreported(&mut self) -> Option<Error> {
         let of_gone = self.failures.unreported.take();
         self.slots().fold(of_gone, |first, slot| first.or(self.take_unreported(slot)))

@@ -127,7 +127,11 @@ impl Engine {
         match turn {
             Turn::Behind(point) => {
                 self.streams[point.slot().index()].followers.push(Reverse((point.position(), slot)));
+                if matches!(self.turn(point.slot()), Turn::Gated | Turn::Behind(_)) {
+                    self.suspect(slot);
+                }
             }
+            Turn::Gated => self.suspect(slot),
             Turn::Throttled => self.throttled_streams += 1,
             Turn::Ready => self.ready.push_back(slot),
             Turn::ReadyClosure => self.ready_closures.push_back(slot),
@@ -136,6 +140,13 @@ impl Engine {
         self.streams[slot.index()].turn = turn;
         self.needs_attention = true;
         self.changed();
+    }
+
+    pub(super) fn suspect(&mut self, slot: Slot) {
+        if !std::mem::replace(&mut self.streams[slot.index()].suspected, true) {
+            self.suspects.push(slot);
+        }
+        self.needs_attention = true;
     }
 
     fn next_turn(&mut self, slot: Slot) -> Turn {
@@ -180,6 +191,10 @@ impl Engine {
 
     /// Takes an operation that any thread may issue, and its stream's turn.
     pub fn take_ready(&mut self) -> Option<(Slot, Held)> {
+        // Only when all else is still, since a stream that is about to move needs no search.
+        if self.ready.is_empty() {
+            self.break_cycles();
+        }
         let slot = self.ready.pop_front()?;
         Some((slot, self.take_front(slot, Turn::Issuing)))
     }
@@ -219,8 +234,20 @@ impl Engine {
         }
     }
 
+    /// Fails the first held operation of a `Gated` stream.
+    pub(super) fn fail_front(&mut self, slot: Slot, error: Error) {
+        self.keep_cause(&error);
+        self.held[self.streams[slot.index()].held[0]].failure = Some(error);
+        self.advance(slot);
+    }
+
     pub fn has_ready_work(&self) -> bool {
         !self.ready.is_empty()
+    }
+
+    /// Whether as much is held on a stream as may be in flight on it.
+    pub fn has_backlog(&self, slot: Slot) -> bool {
+        self.streams[slot.index()].held.len() as u64 >= self.settings.max_in_flight
     }
 
     /// Whether some held operation will be issued without another signal.

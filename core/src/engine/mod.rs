@@ -75,6 +75,8 @@ pub(crate) struct Engine {
     free_slots: Vec<Slot>,
     live_streams: usize,
     closing_streams: usize,
+    /// How many were left after a new stream last had them polled.
+    closing_after_poll: usize,
     throttled_streams: usize,
     /// What the host has seen finish.
     finished: clock::Clock,
@@ -99,6 +101,8 @@ pub(crate) struct Engine {
     /// Streams whose first held operation can be issued, by any thread or by one that may run user code.
     ready: VecDeque<Slot>,
     ready_closures: VecDeque<Slot>,
+    /// Streams whose wait may have closed a cycle.
+    suspects: Vec<Slot>,
     chores: Vec<Chore>,
     /// Streams that have gone a while without a poll.
     polls_due: Vec<Slot>,
@@ -123,6 +127,7 @@ impl Engine {
             free_slots: Vec::new(),
             live_streams: 0,
             closing_streams: 0,
+            closing_after_poll: 0,
             throttled_streams: 0,
             finished: Default::default(),
             blocking: Default::default(),
@@ -140,6 +145,7 @@ impl Engine {
             watch: Default::default(),
             ready: VecDeque::new(),
             ready_closures: VecDeque::new(),
+            suspects: Vec::new(),
             chores: Vec::new(),
             polls_due: Vec::new(),
             needs_attention: false,

@@ -244,6 +244,10 @@ impl Pool {
         self.stats.count_free(bytes);
         let block = &mut self.blocks[key];
         block.uses = uses;
+        // Reusing a large block where it lies could split the rest of a budget in two.
+        if block.size > self.options.budget / 64 {
+            return self.merge(key, progress);
+        }
         self.cached_bytes += block.size;
         self.cache.entry(block.size).or_default().push(key);
         if self.cache.len() >= CACHED_SIZES {

@@ -61,6 +61,8 @@ pub(super) struct Stream {
     pub clock: Clock,
     /// A thread waits for the turn to change.
     pub watched: bool,
+    /// It is among the engine's suspects.
+    pub suspected: bool,
     pub held: VecDeque<HeldKey>,
     /// Other streams that are `Behind` a position here.
     pub followers: BinaryHeap<Reverse<(u64, Slot)>>,
@@ -98,6 +100,7 @@ impl Stream {
             issued: position,
             clock: Clock::default(),
             watched: false,
+            suspected: false,
             held: VecDeque::new(),
             followers: BinaryHeap::new(),
             marks: VecDeque::new(),
@@ -162,19 +165,28 @@ impl Engine {
         }
         stream.life = Life::Gone;
         self.closing_streams -= 1;
-        if let Some(error) = stream.unreported.take() {
-            self.failures.unreported.get_or_insert(error);
-        }
+        self.closing_after_poll = self.closing_after_poll.min(self.closing_streams);
         // A lost stream keeps its slot, which is how its old completions know that they failed.
         if stream.lost_after.is_none() {
             self.free_slots.push(slot);
         }
         let raw = stream.raw;
+        self.disown_failure(slot);
         self.add_chore(Chore::DestroyStream(raw));
     }
 
     pub fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
         (0..self.streams.len() as u16).map(Slot)
+    }
+
+    /// Whether a new stream should first look for closed ones that have finished. It does so each time their
+    /// number doubles, so that making many costs linear time.
+    pub fn is_closing_poll_due(&mut self) -> bool {
+        let due = self.closing_streams > 2 * self.closing_after_poll || self.check_room_for_stream().is_err();
+        if due {
+            self.closing_after_poll = self.closing_streams;
+        }
+        due
     }
 
     pub fn closing_slots(&self) -> impl Iterator<Item = Slot> {

@@ -240,6 +240,8 @@ impl Engine {
     fn close_timeline(&mut self, key: TimelineKey, why: Closed) {
         self.timelines[key].closed.get_or_insert(why);
         self.recheck(key, 0..=u64::MAX);
+        let still_gated: Vec<_> = self.timelines[key].gated.iter().map(|&(_, slot, _)| slot).collect();
+        still_gated.into_iter().for_each(|slot| self.suspect(slot));
     }
 
     /// Fails every wait that needs a signal which has not been submitted.
@@ -249,14 +251,10 @@ impl Engine {
         }
     }
 
-    /// Fails the first held operation of every stream that waits for a timeline. Says if there was one.
-    pub fn fail_gated(&mut self, error: &Error) -> bool {
+    /// Fails the first held operation of every stream that waits for a timeline.
+    pub fn fail_gated(&mut self, error: &Error) {
         let gated: Vec<_> = self.slots().filter(|&slot| self.turn(slot) == Turn::Gated).collect();
-        for &slot in &gated {
-            self.held[self.streams[slot.index()].held[0]].failure = Some(error.clone());
-            self.advance(slot);
-        }
-        !gated.is_empty()
+        gated.into_iter().for_each(|slot| self.fail_front(slot, error.clone()));
     }
 
     /// Looks again at the waits for some values.

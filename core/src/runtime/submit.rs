@@ -99,19 +99,22 @@ impl Locked<'_> {
     }
 
     /// Applies back-pressure: waits while the stream's backlog is one that will clear by itself. Work that
-    /// waits for a signal or for user code does not count, and closures and callbacks never wait here.
+    /// waits for a missing signal or for user code does not count, and closures and callbacks never wait here.
     #[cold]
     pub fn admit(&mut self, slot: Slot, may_wait: bool) -> Result<()> {
         self.check_open()?;
         if may_wait && !in_user_code() {
             self.wait(Patience::DEVICE, |state, wants| {
                 let engine = &mut state.engine;
-                match engine.turn(slot) {
-                    Turn::Clear | Turn::Throttled => match engine.over_limit(slot) {
-                        Some(point) => wants.points.push(point),
-                        None => return Some(()),
-                    },
-                    Turn::Issuing | Turn::Ready => engine.watch_turn(slot),
+                let cause = match engine.turn(slot) {
+                    Turn::Gated | Turn::Behind(_) if engine.has_backlog(slot) => {
+                        engine.bottleneck(slot).unwrap_or(slot)
+                    }
+                    _ => slot,
+                };
+                match (engine.turn(cause), engine.over_limit(cause)) {
+                    (Turn::Clear | Turn::Throttled, Some(point)) => wants.points.push(point),
+                    (Turn::Issuing | Turn::Ready, _) => engine.watch_turn(cause),
                     _ => return Some(()),
                 }
                 None

@@ -46,7 +46,9 @@ pub fn play(setup: &Setup, steps: &[Step]) -> Run {
     let exited = runtime.shutdown(Duration::from_secs(3600)).inspect_err(|error| {
         assert!(error.to_string().contains("exiting") && driver.counts().faults > 0, "shutdown: {error}");
     });
-    let errors: Vec<_> = driver.errors().iter().map(ToString::to_string).collect();
+    let mut errors: Vec<_> = driver.errors().iter().map(ToString::to_string).collect();
+    // A capture that the exit interrupts cannot be ended.
+    errors.retain(|error| exited.is_ok() || !error.ends_with("never ends"));
     assert!(errors.is_empty(), "{}", errors.join("\n"));
     let counts = driver.counts();
     assert_eq!((counts.invalid_calls, counts.calls_after_exit), (0, 0));
