@@ -4,6 +4,8 @@ mod check;
 mod console;
 mod exec;
 mod input;
+mod plan;
+mod replay;
 mod report;
 mod shrink;
 mod view;
@@ -30,17 +32,23 @@ Exit status: 0 no errors found, 1 errors found, 2 unusable input or arguments.";
 enum Command {
     /// Check programs as written, for races, deadlocks, lifetime errors and needless waits
     Check(check::Arguments),
+    /// Replace a program's own synchronisation with the engine's, and print the driver calls
+    Plan(plan::Arguments),
     /// Print a smallest program that still has the same error
     Shrink(shrink::Arguments),
     /// Draw a program as a web page, a Graphviz graph or a Chrome trace
     View(view::Arguments),
     /// Run a CUDA driver-API program on the simulator, with no GPU, and check what it does
     Exec(exec::Arguments),
+    /// Run an RMM allocation log through the memory pool
+    Replay(replay::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Check(arguments) => check::run(&arguments),
+        Command::Plan(arguments) => plan::run(&arguments),
+        Command::Replay(arguments) => replay::run(&arguments),
         Command::Shrink(arguments) => shrink::run(&arguments),
         Command::View(arguments) => view::run(&arguments),
         Command::Exec(arguments) => exec::run(&arguments),

@@ -2,6 +2,8 @@
 
 mod browser;
 mod check;
+mod plan;
+mod replay;
 mod view;
 
 use std::io::Write;

@@ -1,0 +1,78 @@
+//! What was submitted to the engine, already in the names that the plan will use.
+
+use std::collections::HashMap;
+
+use tidelock_sim::program::{Name, Names, Statement};
+
+/// The number of the engine's stream that stands for the host. Its waits become the host's.
+pub const HOST: usize = 0;
+
+/// One operation. Its label in the engine is its index.
+pub struct Step {
+    pub statement: Statement,
+    /// The declarations of the views that it names.
+    pub views: Vec<usize>,
+    /// How many declarations came before it.
+    pub declared: usize,
+}
+
+pub struct Script {
+    pub names: Names,
+    pub steps: Vec<Step>,
+    /// Views, timelines and collectives.
+    pub declarations: Vec<Statement>,
+    /// The name and device of the engine's stream `s0`, `s1` and so on.
+    pub streams: Vec<(Name, u32)>,
+    /// For each of the driver's allocations: its name, and whether it stands for host memory.
+    pub memory: HashMap<Name, (Name, bool)>,
+    /// The program's names that the plan uses already, and whether for views.
+    taken: HashMap<Name, bool>,
+    suffixes: HashMap<String, u32>,
+}
+
+impl Script {
+    pub fn new(names: &Names) -> Self {
+        Self {
+            names: names.clone(),
+            steps: Vec::new(),
+            declarations: Vec::new(),
+            streams: Vec::new(),
+            memory: HashMap::new(),
+            taken: HashMap::new(),
+            suffixes: HashMap::new(),
+        }
+    }
+
+    /// A name that the program does not have.
+    pub fn fresh(&mut self, stem: &str) -> Name {
+        let stem: String = stem.chars().take(100).collect();
+        let suffix = self.suffixes.entry(stem.clone()).or_default();
+        loop {
+            *suffix += 1;
+            let text = if *suffix == 1 { stem.clone() } else { format!("{stem}.{suffix}") };
+            if self.names.get(&text).is_none() {
+                return self.names.intern(&text);
+            }
+        }
+    }
+
+    /// The plan's name for something that the program declares. Only views may share one, since the
+    /// engine can still be using an object when the program gives its name to another.
+    pub fn claim(&mut self, name: Name, is_view: bool) -> Name {
+        match self.taken.get(&name) {
+            Some(&was_view) if !(was_view && is_view) => self.fresh(&self.names[name].to_owned()),
+            _ => {
+                self.taken.insert(name, is_view);
+                name
+            }
+        }
+    }
+
+    pub fn memory_name(&mut self, heard: Name, is_host: bool) -> (Name, bool) {
+        if !self.memory.contains_key(&heard) {
+            let name = self.fresh(if is_host { "host_pool" } else { "pool" });
+            self.memory.insert(heard, (name, is_host));
+        }
+        self.memory[&heard]
+    }
+}
