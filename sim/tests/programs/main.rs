@@ -1,5 +1,6 @@
 //! The `.tide` format and the checker, through the public API.
 
+mod agreement;
 mod cases;
 mod graphs;
 mod model;

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestCaseResult};
-use tidelock_sim::checker::{Kind, Report};
+use proptest::test_runner::{Config, RngSeed};
 use tidelock_sim::program::{Program, Programs};
 
-use crate::model::{Lines, Model};
+use crate::agreement::{assert_errors_agree, assert_redundant_waits_can_go, redundant};
+use crate::model::Model;
 
 /// Seeded. `PROPTEST_CASES` asks for a longer run.
 fn config(cases: u32) -> Config {
@@ -25,49 +25,17 @@ fn programs() -> impl Strategy<Value = Program> {
     ]
 }
 
-fn lines(report: &Report, kind: Kind) -> Lines {
-    report.findings().iter().filter(|finding| finding.kind() == kind).map(|finding| finding.sites()).collect()
-}
-
-fn some_of(found: &Lines, all: &Lines) -> TestCaseResult {
-    prop_assert!(found.is_subset(all) && found.is_empty() == all.is_empty(), "{found:?} of {all:?}");
-    Ok(())
-}
-
-fn redundant(program: &Program) -> BTreeSet<u32> {
-    lines(&program.check().unwrap(), Kind::RedundantWait).into_iter().flatten().collect()
-}
-
 proptest! {
     #![proptest_config(config(3000))]
 
     #[test]
     fn the_checker_agrees_with_reachability(program in programs()) {
-        let (report, model) = (program.check()?, Model::new(&program, &BTreeSet::new()));
-        if model.is_ambiguous() {
-            prop_assert!(report.errors().any(|error| [Kind::BadSignal, Kind::Deadlock].contains(&error.kind())));
-            return Ok(());
-        }
-        some_of(&lines(&report, Kind::Race), &model.races())?;
-        prop_assert_eq!(lines(&report, Kind::BadSignal).is_empty(), model.bad_signals().is_empty());
-        prop_assert_eq!(lines(&report, Kind::Deadlock).is_empty(), !model.deadlocks());
-        prop_assert_eq!(lines(&report, Kind::UseBeforeAlloc), model.uses_before_alloc());
-        prop_assert_eq!(lines(&report, Kind::StaleValue), model.stale_values());
-        if model.frees_twice() {
-            prop_assert!(!lines(&report, Kind::UseAfterFree).is_empty());
-        } else {
-            prop_assert_eq!(lines(&report, Kind::UseAfterFree), model.uses_after_free());
-        }
+        assert_errors_agree(&program);
     }
 
     #[test]
     fn removing_a_redundant_wait_changes_no_ordering(program in programs()) {
-        let model = Model::new(&program, &BTreeSet::new());
-        if !model.is_ambiguous() && !model.deadlocks() {
-            for line in redundant(&program) {
-                prop_assert!(Model::new(&program, &[line].into()).ordering() == model.ordering(), "line {line}");
-            }
-        }
+        assert_redundant_waits_can_go(&program);
     }
 
     #[test]

@@ -60,7 +60,10 @@ impl Script {
     /// engine can still be using an object when the program gives its name to another.
     pub fn claim(&mut self, name: Name, is_view: bool) -> Name {
         match self.taken.get(&name) {
-            Some(&was_view) if !(was_view && is_view) => self.fresh(&self.names[name].to_owned()),
+            Some(&was_view) if !(was_view && is_view) => {
+                let stem = self.names[name].to_owned();
+                self.fresh(&stem)
+            }
             _ => {
                 self.taken.insert(name, is_view);
                 name

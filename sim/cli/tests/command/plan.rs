@@ -48,6 +48,19 @@ proptest! {
         let plan = plan(&program.to_string(), if precise { &["--precise"] } else { &[] });
         prop_assert_eq!(work(&plan), work(&program));
     }
+
+    #[test]
+    fn timelines_and_callbacks_are_planned_as_cleanly_or_else_refused(
+        program in Programs::hand_synchronised().loops(false).strategy(),
+    ) {
+        let outcome = tidelock(&["plan", "-"], program.to_string());
+        if outcome.status == 0 {
+            let report = outcome.out.parse::<Program>()?.check()?;
+            prop_assert!(report.findings().is_empty(), "{report:?} in {}", outcome.out);
+        } else {
+            prop_assert!(outcome.status == 1 && program.check()?.has_errors(), "{}", outcome.err);
+        }
+    }
 }
 
 #[test]
