@@ -86,11 +86,13 @@ impl RuntimeBuilder {
     pub fn build(self) -> Result<Runtime> {
         let checked = self.check();
         let runtime = if checked.is_ok() { self } else { Self::new(self.backend) }.build_unchecked();
-        let reserve =
-            |locked: &mut Locked<'_>, device| match locked.engine.devices[device].pool.initial_size() {
-                Some(size) => locked.add_segment(device as u32, size, 0).map(drop),
-                None => Ok(()),
-            };
+        let reserve = |locked: &mut Locked<'_>, device: usize| match locked.engine.devices[device]
+            .pool
+            .initial_size()
+        {
+            Some(size) => locked.add_segment(device as u32, size, 0).map(drop),
+            None => Ok(()),
+        };
         let mut devices = 0..runtime.devices().len();
         let ready = checked.and_then(|()| {
             runtime.core.enter(|locked| devices.try_for_each(|device| reserve(locked, device)))

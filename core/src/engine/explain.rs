@@ -36,7 +36,7 @@ impl Engine {
         &self,
         mut next: Option<Point>,
         value: Option<(TimelineKey, u64)>,
-        thread: ThreadToken,
+        thread: Option<ThreadToken>,
     ) -> Chain {
         let mut chain = Chain { links: Vec::new(), unbreakable: true };
         if let Some((key, value)) = value {
