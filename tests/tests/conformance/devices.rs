@@ -17,6 +17,9 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_loss_spoils_what_the_device_was_writing_and_not_what_it_read)
             .devices(2)
             .on(Kind::SIMULATED),
+        scenario!(frozen_memory_outlives_a_reader_on_another_device).devices(2),
+        scenario!(a_loss_is_found_through_a_device_in_between).devices(3).on(Kind::SIMULATED),
+        scenario!(a_loss_does_not_undo_the_order_between_survivors).devices(2).on(Kind::SIMULATED),
     ]
 }
 
@@ -146,5 +149,50 @@ fn a_loss_spoils_what_the_device_was_writing_and_not_what_it_read(fixture: &Fixt
     survivor.op("write after read").write(&sent).submit()?.wait()?;
     assert_holds(&on(&runtime, 0)?, &sent, 1);
     assert_holds(&survivor, &survivor.upload([6; 4 * WORDS])?, 6);
+    Ok(())
+}
+
+fn frozen_memory_outlives_a_reader_on_another_device(fixture: &Fixture) -> Outcome {
+    let runtime = with_blocks(fixture, 1)?;
+    let (near, far) = (on(&runtime, 0)?, on(&runtime, 1)?);
+    let (weights, replica) = (filled(&near, 1)?, far.alloc(WORDS)?);
+    weights.freeze()?;
+    let stall = fixture.stall(&far)?;
+    far.copy(&weights, &replica)?;
+    drop((weights, far));
+    assert_pending(&near.fill(&near.alloc(WORDS)?, 2u32)?);
+    stall.release();
+    assert_holds(&on(&runtime, 1)?, &replica, 1);
+    Ok(())
+}
+
+fn a_loss_is_found_through_a_device_in_between(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [doomed, middle, end] = [on(&runtime, 0)?, on(&runtime, 1)?, on(&runtime, 2)?];
+    let [x, y, z] = [filled(&doomed, 1)?, filled(&middle, 0)?, filled(&end, 0)?];
+    let _stall = fixture.stall(&doomed)?;
+    doomed.copy(&x, &y)?;
+    middle.copy(&y, &z)?;
+    let result = end.download(&z)?;
+    fixture.lose_device(&runtime, 0);
+    assert_fails(result.wait(), DeviceLost, &[]);
+    assert_holds(&middle, &filled(&middle, 2)?, 2);
+    Ok(())
+}
+
+/// The survivor's write waited only for the lost device, which in turn stood for the slow reader (P6).
+fn a_loss_does_not_undo_the_order_between_survivors(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (reader, writer, doomed) = (on(&runtime, 0)?, on(&runtime, 0)?, on(&runtime, 1)?);
+    let (x, there) = (filled(&reader, 1)?, filled(&doomed, 2)?);
+    let stall = fixture.stall(&reader)?;
+    let result = reader.download(&x)?;
+    let push = doomed.copy(&there, &x)?;
+    fixture.lose_device(&runtime, 1);
+    assert_fails(push.wait(), DeviceLost, &[]);
+    assert_pending(&writer.fill(&x, 3)?);
+    stall.release();
+    assert_all(&result.wait()?, 1);
+    assert_holds(&writer, &x, 3);
     Ok(())
 }

@@ -23,6 +23,10 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_lost_device_wakes_every_waiter).on(Kind::SIMULATED),
         scenario!(a_lost_device_stays_lost_and_can_be_shut_down).on(Kind::SIMULATED),
         scenario!(a_kernel_that_faults_loses_the_device).on(SIMS),
+        scenario!(a_completion_remembers_its_failure_and_passes_it_on),
+        scenario!(a_failed_closure_counts_as_issued),
+        scenario!(freezing_keeps_a_writers_failure),
+        scenario!(a_lost_device_gives_back_imported_memory).on(Kind::SIMULATED),
     ]
 }
 
@@ -251,5 +255,56 @@ fn a_kernel_that_faults_loses_the_device(fixture: &Fixture) -> Outcome {
     // SAFETY: The kernel takes no arguments.
     let launch = unsafe { stream.launch(&faulty, tidelock::Grid::linear(1), ()) }?;
     assert_fails(launch.wait(), DeviceLost, &["code 1"]);
+    Ok(())
+}
+
+fn a_completion_remembers_its_failure_and_passes_it_on(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let old = runtime.stream("old")?;
+    let (good, bad) = (old.op("good").submit()?, old.op("bad").run(|_| Err(code(1)))?);
+    drop(old);
+    assert_code(runtime.synchronize(), 1);
+    let new = runtime.stream("new")?;
+    new.op("after good").after(&good).submit()?.wait()?;
+    assert_eq!(assert_code(new.op("after bad").after(&bad).submit()?.wait(), 1).operation(), Some("bad"));
+    Ok(())
+}
+
+/// The closure's work is on the stream although it failed, so the memory is still in use (P1).
+fn a_failed_closure_counts_as_issued(fixture: &Fixture) -> Outcome {
+    let [a, b] = streams(&with_blocks(fixture, 1)?, ["a", "b"]);
+    let stall = fixture.stall(&a)?;
+    a.op("half done").write(&a.alloc::<u32>(WORDS)?).run(|_| Err(code(1)))?;
+    let reuse = b.fill(&b.alloc(WORDS)?, 2u32)?;
+    assert_pending(&reuse);
+    stall.release();
+    Ok(reuse.wait()?)
+}
+
+fn freezing_keeps_a_writers_failure(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [a, b] = streams(&runtime, ["a", "b"]);
+    let (early, late, (signaller, gate)) = (poisoned(&a, 1)?, filled(&a, 0)?, runtime.timeline("gate", 0)?);
+    a.op("load").wait(&gate, 1).fill(&late, 1)?;
+    early.freeze().and(late.freeze())?;
+    let reader = b.download(&late)?;
+    signaller.fail(code(2));
+    assert_code(reader.wait(), 2);
+    assert_code(read(&b, &late), 2);
+    assert_code(read(&b, &early), 1);
+    Ok(())
+}
+
+fn a_lost_device_gives_back_imported_memory(fixture: &Fixture) -> Outcome {
+    let (runtime, releases) = (fixture.runtime()?, Calls::default());
+    let stream = runtime.stream("stream")?;
+    let x = Foreign::new(&runtime)?.import(&stream, &releases)?;
+    let _stall = fixture.stall(&stream)?;
+    let upload = stream.upload_pinned(runtime.pinned(WORDS)?, &x)?;
+    drop(x);
+    fixture.lose_device(&runtime, 0);
+    assert_fails(upload.wait(), DeviceLost, &[]);
+    runtime.shutdown(AGES)?;
+    assert_eq!(releases.count(), 1);
     Ok(())
 }

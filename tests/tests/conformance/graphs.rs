@@ -25,6 +25,12 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_launch_fails_with_its_input_and_recovers),
         scenario!(a_launch_that_the_driver_rejects_can_be_repeated).on(Kind::SIMULATED),
         scenario!(a_launch_respects_what_happened_to_its_buffers_since),
+        scenario!(launches_on_two_streams_take_turns_with_the_scratch_memory),
+        scenario!(a_graph_needs_only_what_it_reads_before_it_overwrites),
+        scenario!(a_graph_can_use_frozen_and_promised_buffers),
+        scenario!(a_graph_cannot_be_launched_inside_a_capture),
+        scenario!(a_signal_from_another_thread_puts_nothing_into_the_graph),
+        scenario!(shutdown_waits_for_a_capture_on_another_thread),
     ]
 }
 
@@ -339,4 +345,107 @@ fn a_launch_respects_what_happened_to_its_buffers_since(fixture: &Fixture) -> Ou
     runtime.synchronize()?;
     assert_eq!(releases.count(), 1);
     Ok(())
+}
+
+fn launches_on_two_streams_take_turns_with_the_scratch_memory(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [a, b] = streams(&runtime, ["a", "b"]);
+    let graph = runtime.capture("scratch only", &[&a], || a.fill(&a.alloc(WORDS)?, 1u32).map(drop))?;
+    let stall = fixture.stall(&a)?;
+    a.launch_graph(&graph)?;
+    let second = b.launch_graph(&graph)?;
+    assert_pending(&second);
+    stall.release();
+    Ok(second.wait()?)
+}
+
+fn a_graph_needs_only_what_it_reads_before_it_overwrites(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let stream = runtime.stream("stream")?;
+    let x = stream.upload([1u32, 2, 3, 4])?;
+    let at = |index: usize| x.slice(index..=index);
+    let graph = runtime.capture("shift", &[&stream], || {
+        stream.copy(&at(0)?, &at(1)?)?;
+        stream.copy(&at(1)?, &at(2)?)?;
+        stream.fill(&at(0)?, 9).map(drop)
+    })?;
+    stream.op("fails").write(&x.slice(1..)?).run(|_| Err(code(1)))?;
+    stream.launch_graph(&graph)?.wait()?;
+    assert_eq!(read(&stream, &x.slice(..3)?)?, [9, 1, 1]);
+    assert_code(read(&stream, &at(3)?), 1);
+    stream.op("fails").write(&at(0)?).run(|_| Err(code(2)))?;
+    assert_code(stream.launch_graph(&graph)?.wait(), 2);
+    Ok(())
+}
+
+fn a_graph_can_use_frozen_and_promised_buffers(fixture: &Fixture) -> Outcome {
+    let [a, b] = streams(&with_blocks(fixture, 5)?, ["a", "b"]);
+    let (weights, (promise, input)) = (filled(&a, 1)?, a.promise(WORDS)?);
+    weights.freeze()?;
+    let outputs = [filled(&a, 0)?, filled(&a, 0)?];
+    let graph = a.runtime().capture("step", &[&a], || {
+        a.copy(&weights, &outputs[0]).and(a.copy(&input, &outputs[1])).map(drop)
+    })?;
+    assert_pending(&b.launch_graph(&graph)?);
+    drop((weights, graph));
+    let _squatter = filled(&a, 9)?;
+    promise.write(0, &[2; WORDS])?;
+    promise.finish()?;
+    assert_holds(&a, &outputs[0], 1);
+    assert_holds(&a, &outputs[1], 2);
+    Ok(())
+}
+
+fn a_graph_cannot_be_launched_inside_a_capture(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [a, b] = streams(&runtime, ["a", "b"]);
+    let (x, y) = (filled(&a, 1)?, filled(&a, 0)?);
+    let inner = relay([&a, &b], &x, &y)?;
+    let outer = runtime.capture("outer", &[&a], || {
+        assert_refused(&runtime, Capturing, "graph", || a.launch_graph(&inner));
+        a.fill(&x, 2).map(drop)
+    })?;
+    a.launch_graph(&outer)?;
+    b.launch_graph(&inner)?;
+    assert_holds(&a, &y, 2);
+    Ok(())
+}
+
+fn a_signal_from_another_thread_puts_nothing_into_the_graph(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [captured, other] = streams(&runtime, ["captured", "other"]);
+    let (x, y, (signaller, gate)) = (filled(&other, 0)?, filled(&other, 0)?, runtime.timeline("gate", 0)?);
+    let unrelated = filled(&other, 0)?;
+    let (open, abandoned) = runtime.timeline("abandoned", 0)?;
+    other.wait(&abandoned, 1)?;
+    other.fill(&unrelated, 4)?;
+    let graph = runtime.capture("graph", &[&captured], || {
+        elsewhere(|| captured.op("not captured").wait(&gate, 1).fill(&x, 1).and(signaller.signal(1)))?;
+        // This frees held work on the capturing thread itself.
+        drop(open);
+        captured.fill(&y, 2).map(drop)
+    })?;
+    assert_holds(&other, &x, 1);
+    assert_holds(&other, &unrelated, 4);
+    other.fill(&x, 3)?;
+    captured.launch_graph(&graph)?;
+    assert_holds(&captured, &x, 3);
+    assert_holds(&other, &y, 2);
+    Ok(())
+}
+
+fn shutdown_waits_for_a_capture_on_another_thread(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let stream = runtime.stream("stream")?;
+    let x = filled(&stream, 1)?;
+    let captured = runtime.capture("graph", &[&stream], || {
+        stream.fill(&x, 2)?;
+        assert!(
+            elsewhere(|| runtime.shutdown(MOMENT)).is_err(),
+            "the stream was destroyed under the capture"
+        );
+        stream.fill(&x, 3).map(drop)
+    });
+    drop(captured);
+    Ok(runtime.shutdown(AGES)?)
 }

@@ -22,6 +22,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_limit_of_one_still_makes_progress),
         scenario!(timestamps_compare_across_streams_and_wait_for_held_work),
         scenario!(timestamps_measure_the_devices_time).on(SIMS),
+        scenario!(a_thread_waiting_in_the_driver_stops_nobody),
+        scenario!(back_pressure_reaches_a_stream_behind_a_full_one),
     ]
 }
 
@@ -194,5 +196,36 @@ fn timestamps_measure_the_devices_time(fixture: &Fixture) -> Outcome {
     let start = stream.timestamp()?;
     kernels::nothing(stream.op("long").takes(hour))?;
     assert!(stream.timestamp()?.duration_since(&start)? >= hour);
+    Ok(())
+}
+
+fn a_thread_waiting_in_the_driver_stops_nobody(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [stalled, free] = streams(&runtime, ["stalled", "free"]);
+    let (x, stall) = (filled(&free, 0)?, fixture.stall(&stalled)?);
+    let helper = || {
+        assert_holds(&free, &filled(&free, 1)?, 1);
+        runtime.trim()?;
+        stalled.fill(&x, 2).inspect(|_| stall.release())
+    };
+    meanwhile(helper, || stalled.synchronize())?;
+    assert_holds(&free, &x, 2);
+    Ok(())
+}
+
+/// Nothing here waits for a signal, so nothing is an excuse for the host to run ahead without limit (P3).
+fn back_pressure_reaches_a_stream_behind_a_full_one(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime_with(|builder| builder.max_in_flight(4))?;
+    let [full, behind] = streams(&runtime, ["full", "behind"]);
+    let (x, (open, gate)) = (filled(&full, 0)?, runtime.timeline("gate", 0)?);
+    let stall = fixture.stall(&full)?;
+    full.wait(&gate, 1)?;
+    (0..8).try_for_each(|value| full.fill(&x, value).map(drop))?;
+    open.signal(1)?;
+    let submit =
+        || (0..200).try_fold(0, |most, value| behind.fill(&x, value).map(|_| runtime.stats().held.max(most)));
+    let most_held = meanwhile(|| stall.release(), submit)?;
+    assert!(most_held <= 32, "{most_held} operations were held");
+    assert_holds(&full, &x, 199);
     Ok(())
 }

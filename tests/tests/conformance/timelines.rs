@@ -21,6 +21,11 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_write_to_a_promised_buffer_follows_the_chunks),
         scenario!(a_promise_in_recycled_memory_follows_the_last_owner),
         scenario!(a_broken_promise_fails_its_users_now_and_later),
+        scenario!(a_host_signal_can_overtake_a_held_one),
+        scenario!(signals_can_be_submitted_in_falling_order),
+        scenario!(a_failure_spares_the_values_before_it),
+        scenario!(a_promised_buffer_keeps_its_memory_and_can_be_frozen),
+        scenario!(one_promise_does_not_hold_up_another),
     ]
 }
 
@@ -222,5 +227,77 @@ fn a_broken_promise_fails_its_users_now_and_later(fixture: &Fixture) -> Outcome 
         assert_fails(read(&b, &copy), kind, &[phrase]);
         assert_fails(read(&b, &buffer), kind, &[phrase]);
     }
+    Ok(())
+}
+
+fn a_host_signal_can_overtake_a_held_one(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [held, waiter] = streams(&runtime, ["held", "waiter"]);
+    let [(open, gate), (signaller, timeline)] = timelines(&runtime, ["gate", "t"]);
+    let late = held.op("late").wait(&gate, 1).signal(&signaller, 5).submit()?;
+    let wait = waiter.wait(&timeline, 5)?;
+    signaller.signal(9)?;
+    wait.wait()?;
+    open.signal(1)?;
+    late.wait()?;
+    assert_eq!(timeline.value()?, 9);
+    Ok(())
+}
+
+fn signals_can_be_submitted_in_falling_order(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (signaller, timeline) = runtime.timeline("t", 0)?;
+    for value in (1..=40).rev() {
+        runtime.stream("stage")?.op("stage").wait(&timeline, value).signal(&signaller, value + 1).submit()?;
+    }
+    assert_stays_at(&timeline, 0);
+    signaller.signal(1)?;
+    Ok(timeline.wait(41)?)
+}
+
+fn a_failure_spares_the_values_before_it(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [producer, early, late] = streams(&runtime, ["producer", "early", "late"]);
+    let (signaller, timeline) = runtime.timeline("t", 0)?;
+    let stall = fixture.stall(&producer)?;
+    producer.signal(&signaller, 1)?;
+    producer.op("fails").signal(&signaller, 2).run(|_| Err(code(2)))?;
+    let (first, second) = (early.wait(&timeline, 1)?, late.wait(&timeline, 2)?);
+    assert_pending(&first);
+    stall.release();
+    first.wait().and(timeline.wait(1))?;
+    assert_code(second.wait(), 2);
+    assert_code(timeline.wait(3), 2);
+    Ok(())
+}
+
+fn a_promised_buffer_keeps_its_memory_and_can_be_frozen(fixture: &Fixture) -> Outcome {
+    let [a, b] = streams(&with_blocks(fixture, 1)?, ["a", "b"]);
+    let (promise, weights) = a.promise::<u32>(WORDS)?;
+    let result = b.download(&weights)?;
+    // A loader freezes what it hands out. If that is accepted, the chunks must still get in.
+    let frozen = weights.freeze();
+    promise.write(0, &[1; WORDS])?;
+    promise.finish()?;
+    frozen.or_else(|_| weights.freeze())?;
+    assert_holds(&a, &weights, 1);
+    drop(weights);
+    a.fill(&a.alloc_timeout(WORDS, AGES)?, 2u32)?;
+    assert_all(&result.wait()?, 1);
+    Ok(())
+}
+
+fn one_promise_does_not_hold_up_another(fixture: &Fixture) -> Outcome {
+    let [old, a, b] = streams(&with_blocks(fixture, 2)?, ["old", "a", "b"]);
+    let (quick_promise, quick) = b.promise(WORDS)?;
+    let _stall = fixture.stall_as(old.op("last owner").write(&old.alloc::<u32>(WORDS)?))?;
+    let (slow_promise, _slow) = a.promise(WORDS)?;
+    for promise in [slow_promise, quick_promise] {
+        promise.write(0, &[1; WORDS])?;
+        promise.finish()?;
+    }
+    let result = b.download(&quick)?;
+    result.completion().wait_timeout(AGES / 10)?;
+    assert_all(&result.wait()?, 1);
     Ok(())
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use loom::sync::{Mutex, MutexGuard};
 use tidelock::backend::{
-    Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawKernel, RawMemory, RawStream, Record, Region, Work,
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawKernel, RawMemory, RawStream, Record,
+    Region, Work,
 };
 use tidelock::{Error, ErrorKind, Kernel, Result};
 
@@ -29,7 +30,9 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn is_empty(&self) -> bool {
-        self.live_allocations == 0 && self.streams.iter().all(Option::is_none) && self.events.iter().all(Option::is_none)
+        self.live_allocations == 0
+            && self.streams.iter().all(Option::is_none)
+            && self.events.iter().all(Option::is_none)
     }
 
     fn event(&mut self, event: RawEvent) -> &mut (u64, bool) {
@@ -89,8 +92,12 @@ unsafe impl Backend for Device {
             ledger.operations += 1;
             for (region, mode) in command.accesses() {
                 for &(earlier, other, wrote) in &ledger.accesses {
-                    let overlap = region.offset < other.offset + other.len && other.offset < region.offset + region.len;
-                    let conflict = earlier != bit && region.memory == other.memory && overlap && (wrote || mode.writes());
+                    let overlap =
+                        region.offset < other.offset + other.len && other.offset < region.offset + region.len;
+                    let conflict = earlier != bit
+                        && region.memory == other.memory
+                        && overlap
+                        && (wrote || mode.writes());
                     assert!(!conflict || (follows | ledger.finished) & earlier != 0, "a race");
                 }
                 ledger.accesses.push((bit, region, mode.writes()));

@@ -72,7 +72,8 @@ fn block_on<F: IntoFuture>(future: F) -> F::Output {
 #[test]
 fn p4_wait_then_query() {
     model(3, plain, |runtime, _| {
-        let (stream, (signaller, timeline)) = (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
+        let (stream, (signaller, timeline)) =
+            (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
         let x = stream.alloc::<u8>(1).unwrap();
         let done = stream.op("fill").signal(&signaller, 1).fill(&x, 1).unwrap();
         let other = spawn(move || {
@@ -88,7 +89,8 @@ fn p4_wait_then_query() {
 #[test]
 fn p8_signal_against_a_sleeping_thread() {
     model(4, plain, |runtime, _| {
-        let (stream, (signaller, timeline)) = (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
+        let (stream, (signaller, timeline)) =
+            (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
         let x = stream.alloc::<u8>(1).unwrap();
         let other = spawn({
             let signaller = signaller.clone();
@@ -115,7 +117,8 @@ fn p8_signal_against_registration() {
 #[test]
 fn p9_abandonment_against_a_waiter() {
     model(3, plain, |runtime, _| {
-        let (stream, (signaller, timeline)) = (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
+        let (stream, (signaller, timeline)) =
+            (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
         let other = spawn(move || drop(signaller));
         assert_eq!(stream.wait(&timeline, 1).unwrap().wait().unwrap_err().kind(), ErrorKind::Abandoned);
         other.join().unwrap();
@@ -174,7 +177,10 @@ fn a_future_is_cancelled_as_it_completes() {
         drop(future);
         // Either the waker has been taken out to be woken, or the runtime has let go of it.
         let taken = Arc::strong_count(&bell) > 1;
-        assert!(!taken || runtime.stats().held + runtime.stats().in_flight == 0, "a cancelled future is still registered");
+        assert!(
+            !taken || runtime.stats().held + runtime.stats().in_flight == 0,
+            "a cancelled future is still registered"
+        );
         done.wait().unwrap();
         other.join().unwrap();
     });
@@ -189,9 +195,13 @@ fn a_callback_is_registered_as_its_operation_completes() {
             let done = done.clone();
             move || done.wait().unwrap()
         });
-        let ((called, was_called), calls) = (runtime.timeline("called", 0).unwrap(), Arc::new(AtomicU32::new(0)));
+        let ((called, was_called), calls) =
+            (runtime.timeline("called", 0).unwrap(), Arc::new(AtomicU32::new(0)));
         let (count, signaller) = (calls.clone(), called.clone());
-        done.on_complete(move |_| signaller.signal(1 + u64::from(count.fetch_add(1, Ordering::Relaxed))).unwrap()).unwrap();
+        done.on_complete(move |_| {
+            signaller.signal(1 + u64::from(count.fetch_add(1, Ordering::Relaxed))).unwrap()
+        })
+        .unwrap();
         was_called.wait(1).unwrap();
         other.join().unwrap();
         assert_eq!(calls.load(Ordering::Relaxed), 1);
