@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytemuck::Pod;
 
@@ -23,20 +23,33 @@ pub struct Promise<T> {
     written: Mutex<Spans<()>>,
 }
 
-/// For each device, the stream that promised buffers are filled on, while any promise needs it.
-pub(super) type Fillers = Mutex<Vec<std::sync::Weak<StreamHandle>>>;
+/// Past this many fillers, promises share one whatever their memory waits for.
+const MOST_FILLERS: usize = 64;
+
+/// The streams that promised buffers are filled on. Each lives while a promise needs it.
+pub(super) type Fillers = Mutex<Vec<Filler>>;
+
+pub(super) struct Filler {
+    stream: Weak<StreamHandle>,
+    device: u32,
+    shared: bool,
+}
 
 impl Runtime {
-    fn filler(&self, device: u32) -> Result<Stream> {
+    /// Chunks that must wait for their memory's last owner get a stream of their own, so that they hold up no
+    /// other promise.
+    fn filler(&self, device: u32, chunks_wait: bool) -> Result<Stream> {
         let fillers = || self.fillers.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = fillers().get(device as usize).and_then(std::sync::Weak::upgrade);
-        if let Some(handle) = known {
+        let mut known = fillers();
+        known.retain(|filler| filler.stream.strong_count() > 0);
+        let shared = !chunks_wait || known.len() >= MOST_FILLERS;
+        let mut usable = known.iter().filter(|filler| shared && filler.shared && filler.device == device);
+        if let Some(handle) = usable.find_map(|filler| filler.stream.upgrade()) {
             return Ok(super::stream::Stream(handle));
         }
+        drop(known);
         let stream = self.stream_with("promises", StreamOptions::new().device(device))?;
-        let mut fillers = fillers();
-        fillers.resize(self.devices().len(), Default::default());
-        fillers[device as usize] = Arc::downgrade(&stream.0);
+        fillers().push(Filler { stream: Arc::downgrade(&stream.0), device, shared });
         Ok(stream)
     }
 }
@@ -47,13 +60,15 @@ impl Stream {
     pub fn promise<T: Pod>(&self, len: usize) -> Result<(Promise<T>, Buffer<T>)> {
         self.core().lock()?.check_not_capturing("a promise")?;
         let buffer = self.alloc(len)?;
-        let filler = self.runtime().filler(self.device())?;
+
         let filled =
             self.runtime().signaller(format!("promise from {}", Location::caller()).into(), 0, true)?;
         let mut locked = self.core().lock()?;
         locked.check_open()?;
         locked.engine.gate_buffer(buffer.handle.key, filled.timeline().0.key);
+        let chunks_wait = locked.engine.inherits_uses(buffer.handle.key);
         drop(locked);
+        let filler = self.runtime().filler(self.device(), chunks_wait)?;
         Ok((Promise { buffer: buffer.clone(), filler, filled, written: Mutex::default() }, buffer))
     }
 }

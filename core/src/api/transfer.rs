@@ -24,6 +24,8 @@ use crate::{
 struct Staging {
     core: Arc<Core>,
     block: Option<HostBlock>,
+    /// It lasts only as long as one call, which `shutdown` waits for so that the memory is not left behind.
+    brief: bool,
 }
 
 impl Staging {
@@ -32,15 +34,17 @@ impl Staging {
         let pinned = core.enter(|locked| {
             locked.check_not_capturing("a transfer to or from the host")?;
             locked.check_open()?;
-            Ok((bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten())
+            let block = (bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten();
+            Ok(block.inspect(|_| locked.begin_call()))
         })?;
+        let brief = pinned.is_some();
         let block = pinned.map_or_else(|| zeroed(bytes).map(HostBlock::Pageable), Ok)?;
-        Ok(Self::from_block(core, block))
+        Ok(Self::from_block(core, block, brief))
     }
 
-    fn from_block(core: &Arc<Core>, mut block: HostBlock) -> Self {
+    fn from_block(core: &Arc<Core>, mut block: HostBlock, brief: bool) -> Self {
         block.reclaim();
-        Self { core: core.clone(), block: Some(block) }
+        Self { core: core.clone(), block: Some(block), brief }
     }
 
     fn bytes(&self) -> &[u8] {
@@ -54,8 +58,14 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if let Some(block @ HostBlock::Pinned(_)) = self.block.take() {
-            self.core.on_drop(|locked| locked.engine.give_back_host(block));
+        let pinned = self.block.take().filter(|block| matches!(block, HostBlock::Pinned(_)));
+        if pinned.is_some() || self.brief {
+            self.core.on_drop(|locked| {
+                pinned.into_iter().for_each(|block| locked.engine.give_back_host(block));
+                if self.brief {
+                    locked.end_call();
+                }
+            });
         }
     }
 }
@@ -111,7 +121,7 @@ impl Runtime {
             0 => HostBlock::Pageable(Vec::new()),
             bytes => self.core.enter(|locked| locked.pinned(bytes, true))?,
         };
-        let mut memory = Staging::from_block(&self.core, block);
+        let mut memory = Staging::from_block(&self.core, block, false);
         memory.bytes_mut().fill(0);
         Ok(Pinned { memory, element: PhantomData })
     }
@@ -186,7 +196,7 @@ impl Op<'_> {
         self.finish(|draft| {
             draft.add(&from.read())?;
             let mut host = Staging::new(draft.stream.core(), from.region().len)?;
-            draft.round_trip(&from.read(), &mut host, Finish { convert: to_vec, len: from.len() })
+            draft.round_trip(&from.read(), &mut host, Finish { convert: to_vec, copied: Some(from.len()) })
         })
     }
 
@@ -208,7 +218,8 @@ impl Op<'_> {
         mut host: Pinned<T>,
         device: &Access<'_>,
     ) -> PinnedResult<T> {
-        let finish = Finish { convert: |memory, _| Ok(Pinned { memory, element: PhantomData }), len: 0 };
+        let finish =
+            Finish { convert: |memory, _| Ok(Pinned { memory, element: PhantomData }), copied: None };
         let submitted = self.finish(|draft| {
             lengths?;
             draft.add(device)?;
@@ -242,18 +253,23 @@ struct Claim {
 }
 
 impl Claim {
-    fn redeem(&self) -> Result<Staging> {
+    fn redeem(&self, brief: bool) -> Result<Staging> {
         if self.bytes == 0 {
-            return Ok(Staging { core: self.core.clone(), block: None });
+            return Ok(Staging { core: self.core.clone(), block: None, brief: false });
         }
-        let block = self.core.lock()?.engine.take_claim(self.key);
+        let mut locked = self.core.lock()?;
+        let block = locked.engine.take_claim(self.key);
+        if brief && block.is_some() {
+            locked.begin_call();
+        }
+        drop(locked);
         let gone = || {
             Error::new(
                 ErrorKind::ShutDown,
                 "the transfer's memory is gone: it was taken already, or released by shutdown",
             )
         };
-        Ok(Staging::from_block(&self.core, block.ok_or_else(gone)?))
+        Ok(Staging::from_block(&self.core, block.ok_or_else(gone)?, brief))
     }
 }
 
@@ -269,7 +285,8 @@ impl Drop for Claim {
 
 struct Finish<R> {
     convert: fn(Staging, usize) -> Result<R>,
-    len: usize,
+    /// The number of elements to copy out, if the value is not the memory itself.
+    copied: Option<usize>,
 }
 
 /// A copy between host and device that ends by giving a value. It can be waited for or awaited. Dropping it
@@ -294,7 +311,8 @@ impl<R> Transfer<R> {
     }
 
     fn value(&self) -> Result<R> {
-        (self.finish.convert)(self.claim.redeem()?, self.finish.len)
+        let Finish { convert, copied } = self.finish;
+        convert(self.claim.redeem(copied.is_some())?, copied.unwrap_or(0))
     }
 }
 

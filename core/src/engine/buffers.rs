@@ -269,6 +269,11 @@ impl Engine {
         Ok(())
     }
 
+    /// Whether the memory's previous owners may still be using it.
+    pub fn inherits_uses(&self, key: BufferKey) -> bool {
+        self.buffers[key].inherited.points().any(|point| !self.is_finished(point))
+    }
+
     pub fn is_frozen(&self, key: BufferKey) -> bool {
         self.buffers[key].frozen
     }

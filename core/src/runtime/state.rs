@@ -30,7 +30,7 @@ pub(crate) enum Phase {
 pub(crate) struct State {
     pub engine: Engine,
     pub(super) phase: Phase,
-    /// Threads that are in the driver.
+    /// Threads that are in the driver, or are copying to or from its staging memory.
     pub(super) calls: usize,
     /// A thread waits for there to be none.
     pub(super) calls_awaited: bool,
@@ -226,14 +226,25 @@ impl<'a> Locked<'a> {
     #[inline]
     pub(super) fn driver_unchecked<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> T {
         let driver = Driver::new(self.shared);
-        self.calls += 1;
+        self.begin_call();
         let result = self.unlocked(|| call(driver));
+        self.end_call();
+        result
+    }
+
+    /// Makes `shutdown` and the exit hook wait until `end_call`.
+    #[inline]
+    pub fn begin_call(&mut self) {
+        self.calls += 1;
+    }
+
+    #[inline]
+    pub fn end_call(&mut self) {
         self.calls -= 1;
         if self.calls_awaited && self.calls == 0 {
             self.calls_awaited = false;
             self.engine.changed();
         }
-        result
     }
 
     /// Sleeps until the epoch rises, or for at most `limit`. It may return early.
