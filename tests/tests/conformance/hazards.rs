@@ -18,6 +18,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_wait_that_is_implied_is_left_out),
         scenario!(one_stream_has_no_waits_and_few_events).once(),
         scenario!(a_precise_runtime_never_waits_for_later_work),
+        scenario!(a_write_of_the_whole_follows_a_reader_of_a_slice),
+        scenario!(work_before_a_blocking_operation_can_be_consumed),
     ]
 }
 
@@ -193,6 +195,31 @@ fn a_precise_runtime_never_waits_for_later_work(fixture: &Fixture) -> Outcome {
     let _second = fixture.stall(&a)?;
     let result = b.download(&x)?;
     first.release();
+    assert_all(&result.wait()?, 1);
+    Ok(())
+}
+
+fn a_write_of_the_whole_follows_a_reader_of_a_slice(fixture: &Fixture) -> Outcome {
+    let [reader, writer] = streams(&fixture.runtime()?, ["reader", "writer"]);
+    let x = filled(&writer, 1)?;
+    let stall = fixture.stall(&reader)?;
+    let result = reader.download(&x.slice(3..5)?)?;
+    assert_pending(&writer.fill(&x, 2)?);
+    stall.release();
+    assert_eq!(result.wait()?, [1, 1]);
+    Ok(())
+}
+
+/// Nothing suggests that the fill needs an event, and one recorded on demand would be behind the stall.
+fn work_before_a_blocking_operation_can_be_consumed(fixture: &Fixture) -> Outcome {
+    let [producer, consumer] = streams(&fixture.runtime()?, ["producer", "consumer"]);
+    let (scratch, x) = (producer.alloc::<u32>(1)?, producer.alloc(WORDS)?);
+    // A young stream records after every operation.
+    (0..600).try_for_each(|value| producer.fill(&scratch, value).map(drop))?;
+    producer.fill(&x, 1)?;
+    let _collective = fixture.stall(&producer)?;
+    let result = consumer.download(&x)?;
+    result.completion().wait_timeout(AGES)?;
     assert_all(&result.wait()?, 1);
     Ok(())
 }

@@ -45,12 +45,14 @@ fn shutdown_fails_what_could_never_run(fixture: &Fixture) -> Outcome {
     let [a, b, c] = streams(&runtime, ["a", "b", "c"]);
     let [(_open, gate), (signaller, cycle)] = timelines(&runtime, ["gate", "cycle"]);
     let (_promise, promised) = c.promise::<u32>(1)?;
-    let stuck = [a.wait(&gate, 1)?, b.wait(&cycle, 1)?, c.fill(&promised, 1)?];
+    let (stuck, in_cycle) = ([a.wait(&gate, 1)?, c.fill(&promised, 1)?], b.wait(&cycle, 1)?);
     b.signal(&signaller, 1)?;
     assert_fails(meanwhile(|| runtime.shutdown(AGES), || gate.wait(1)), ShutDown, &["`gate`"]);
     for work in stuck {
         assert_fails(work.wait(), ShutDown, &[]);
     }
+    // Shutdown closes the cycle, so it and a deadlock are both true causes.
+    assert!(in_cycle.wait().is_err_and(|error| error.to_string().contains("cycle")));
     Ok(())
 }
 
