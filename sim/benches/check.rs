@@ -26,15 +26,27 @@ fn ring(streams: usize, n: usize) -> String {
     )
 }
 
+/// Each stream works on its own buffer, and one step in three waits for some other stream.
+fn exchange(streams: usize, n: usize) -> String {
+    let (own, other) = (n % streams, (n.wrapping_mul(2_654_435_761) >> 16) % streams);
+    let wait = if n.is_multiple_of(3) {
+        format!("record e{other} on s{other}; wait s{own} e{other}; ")
+    } else {
+        String::new()
+    };
+    format!("{wait}launch s{own} reads pool writes x{own}")
+}
+
 fn page(n: usize) -> String {
     let from = n.wrapping_mul(2_654_435_761) % (1 << 22) * 4096;
     format!("pool[{from}..{}]", from + 4096)
 }
 
-const SHAPES: [Shape; 7] = [
+const SHAPES: [Shape; 8] = [
     ("launches on one stream", || declare(3), |_| "launch s0 reads x0 x1 writes x2".into()),
     ("ring of 4 streams", || declare(4), |n| ring(4, n)),
     ("ring of 64 streams", || declare(64), |n| ring(64, n)),
+    ("64 streams side by side", || declare(64), |n| exchange(64, n)),
     ("scattered pages", || declare(1), |n| format!("launch s0 writes {}", page(n))),
     (
         "pages, and reads of all",

@@ -1,6 +1,6 @@
 //! What a point in a program is known to follow.
 //!
-//! Work is numbered along *chains*: runs of work that are totally ordered, normally one for each
+//! Work is numbered along *chains*: runs of work that are totally ordered, at most one for each
 //! stream. Every statement follows all that the host had waited for when it was submitted, so a
 //! clock holds that moment, and entries only for what it follows beyond it. Clocks therefore stay
 //! as small as the work in flight, however many streams have come and gone.

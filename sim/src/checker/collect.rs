@@ -7,12 +7,15 @@ use slotmap::{Key, SecondaryMap, SlotMap};
 
 use super::Checker;
 use super::capture::{Captured, Recorded};
-use super::machine::Target;
+use super::machine::{Mark, Target};
 use super::op::{BufferKey, CollectiveKey, EventKey, GraphKey, MarkKey, Op, StreamKey, TimelineKey};
 use super::scope::Object;
 
 /// The fewest new objects between two collections.
 pub(super) const LEAST_GARBAGE: usize = 256;
+
+/// The fewest new clock entries that bring a collection forward.
+const LEAST_ENTRIES: usize = 1 << 20;
 
 #[derive(Default)]
 struct Live {
@@ -57,7 +60,14 @@ impl Checker {
         in_machine + self.events.len() + self.graphs.len() + self.collectives.len()
     }
 
-    pub(super) fn collect(&mut self) {
+    pub(super) fn collect_if_due(&mut self) {
+        let many_entries = LEAST_ENTRIES + self.clock_entries / 2 + self.collect_at;
+        if self.objects() >= self.collect_at || self.machine.order.new_entries >= many_entries {
+            self.collect();
+        }
+    }
+
+    fn collect(&mut self) {
         let mut live = Live::default();
         self.trace_names(&mut live);
         self.trace_machine(&mut live);
@@ -69,6 +79,13 @@ impl Checker {
         sweep(&mut self.events, &live.events);
         sweep(&mut self.graphs, &live.graphs);
         sweep(&mut self.collectives, &live.collectives);
+        let marks = machine
+            .marks
+            .values()
+            .map(|mark| if let Mark::Reached(clock) = mark { clock.entries.len() } else { 0 });
+        let streams = machine.streams.values().map(|stream| stream.clock.entries.len());
+        self.clock_entries = marks.chain(streams).chain(machine.timelines.values().map(|t| t.entries)).sum();
+        machine.order.new_entries = 0;
         // The next collection waits for as many new objects as it will have things to visit.
         let steps: usize = self.graphs.values().map(|graph| graph.steps.len()).sum();
         let slots = machine.marks.capacity() + machine.streams.capacity() + machine.buffers.capacity();

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-use super::clock::{Chain, Clock, Epoch};
+use super::clock::{Clock, Epoch};
 use super::finding::{Cause, Findings, Site};
 use super::legacy::Device;
 use super::memory::{Buffer, Step};
@@ -35,7 +35,7 @@ pub(super) struct Stream {
     pub kind: StreamKind,
     pub device: u32,
     pub clock: Clock,
-    chain: Option<Chain>,
+    last_work: Option<Epoch>,
     /// Empty unless the stream is blocked, by the first of these.
     pub queue: VecDeque<Queued>,
     /// How much of its default stream's work a blocking stream follows.
@@ -103,7 +103,7 @@ impl Machine {
             kind,
             device,
             clock: Clock::default(),
-            chain: None,
+            last_work: None,
             queue: VecDeque::new(),
             legacy_seen: 0,
             ahead_of_legacy: false,
@@ -187,6 +187,9 @@ impl Machine {
         let Queued { site, time, host_node, ref op } = *queued;
         let stream = &mut self.streams[key];
         self.order.catch_up(&mut stream.clock, time);
+        if matches!(op, Op::Record(_) | Op::Signal(..)) {
+            self.order.new_entries += stream.clock.entries.len();
+        }
         let (from, through, role) = match *op {
             Op::Record(mark) => {
                 let reached = Mark::Reached(stream.clock.clone());
@@ -196,7 +199,7 @@ impl Machine {
                 return true;
             }
             Op::Retire => {
-                stream.chain.take().into_iter().for_each(|chain| self.order.vacate(chain));
+                stream.last_work.take().into_iter().for_each(|last| self.order.vacate(last));
                 return true;
             }
             Op::Wait(mark, edge) => match &mut self.marks[mark] {
@@ -236,7 +239,7 @@ impl Machine {
             stream.clock.node = Some(node.add_to(trace));
         }
         if role == Role::Work {
-            let at = self.order.stream_work(&mut stream.clock, &mut stream.chain);
+            let at = self.order.stream_work(&mut stream.clock, &mut stream.last_work);
             self.work(Actor::Stream(key), site, at, op);
         }
         true

@@ -36,7 +36,7 @@ pub use self::explain::Explanation;
 pub use self::finding::{Access, Finding, Kind, MAX_FINDINGS_PER_KIND, Party, Report, Severity, Site};
 use self::op::{CollectiveKey, EventKey, GraphKey, StreamKey};
 pub use self::scope::Invalid;
-use crate::program::limits::MAX_STATEMENTS;
+use crate::program::limits::{MAX_DEPENDENCIES, MAX_STATEMENTS};
 use crate::program::{Error, Name, Program, Statement, StreamKind, weight};
 
 /// Checks statements in the order that a host submits them.
@@ -73,6 +73,8 @@ pub struct Checker {
     /// Steps run beyond one for each statement, which count towards a program's limit.
     extra_steps: u64,
     collect_at: usize,
+    /// How many entries all clocks had at the last collection.
+    clock_entries: usize,
 }
 
 impl Default for Checker {
@@ -105,6 +107,7 @@ impl Checker {
             foreseen: BTreeSet::new(),
             extra_steps: 0,
             collect_at: collect::LEAST_GARBAGE,
+            clock_entries: 0,
         }
     }
 
@@ -130,9 +133,7 @@ impl Checker {
             self.machine.findings.flag(finding::Cause::CallAfterExit { exit }, None, site);
         }
         self.machine.findings.muted = self.is_stuck();
-        if self.objects() >= self.collect_at {
-            self.collect();
-        }
+        self.collect_if_due();
         Ok(())
     }
 
@@ -218,6 +219,10 @@ impl Program {
                     line,
                     format!("this expands past the limit of {MAX_STATEMENTS} statements"),
                 ));
+            }
+            if checker.clock_entries > MAX_DEPENDENCIES {
+                let message = format!("over the limit of {MAX_DEPENDENCIES} dependencies are in flight");
+                return Err(Error::new(line, message).with_help("let the host wait now and then".to_owned()));
             }
             if let (Some(most), Some(nodes)) = (trace, &checker.machine.trace)
                 && nodes.len() > most

@@ -1,7 +1,7 @@
 //! Happens-before: the chains, what the host has seen of them, and how clocks combine.
 //!
-//! Invariant: each position on a chain follows the one before it, even when the chain has passed
-//! from a destroyed stream to a new one.
+//! Invariant: each position on a chain follows the one before it. Any stream that follows all of a
+//! chain may carry it on, so streams that hand work to each other need only one between them.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,7 @@ const MAX_VIA: usize = 64;
 #[derive(Clone, Debug, Default)]
 struct ChainState {
     tick: u64,
-    /// Whether its stream is gone, so that a stream which follows all of it may carry it on.
+    /// Whether the stream that did its last work is gone.
     vacant: bool,
     in_free_list: bool,
     in_unseen_list: bool,
@@ -40,6 +40,8 @@ pub(super) struct Order {
     /// What the host has seen only thanks to waits that are not yet proved needed, and since when.
     doubts: BTreeMap<Chain, (u64, Entry)>,
     pub verdicts: Verdicts,
+    /// Entries added to clocks, or copied with them, since the last collection.
+    pub new_entries: usize,
 }
 
 impl Order {
@@ -118,6 +120,7 @@ impl Order {
                 Some(own) => own.via.retain(|site| entry.via.contains(site) || through == Some(*site)),
                 None if self.covers(entry.at, clock.time) => continue,
                 None => {
+                    self.new_entries += 1;
                     clock.entries.insert(index, Entry { at: entry.at, via: Via::new() });
                     self.replace(&mut clock.entries[index], entry, through);
                 }
@@ -141,10 +144,12 @@ impl Order {
         }
     }
 
-    /// Does work on a stream. The stream gets a chain the first time.
-    pub fn stream_work(&mut self, clock: &mut Clock, own: &mut Option<Chain>) -> Epoch {
+    /// Does work on a stream, on the chain of its `last` work unless another stream has carried that on.
+    pub fn stream_work(&mut self, clock: &mut Clock, last: &mut Option<Epoch>) -> Epoch {
         self.rely_on(clock);
-        let chain = *own.get_or_insert_with(|| self.take_chain(clock));
+        let chain = last
+            .filter(|&last| self.ends_chain(last))
+            .map_or_else(|| self.take_chain(clock), |last| last.chain);
         let state = &mut self.chains[chain as usize];
         state.tick += 1;
         if !std::mem::replace(&mut state.in_unseen_list, true) {
@@ -152,7 +157,11 @@ impl Order {
         }
         let at = Epoch { chain, tick: state.tick };
         clock.advance(at);
-        at
+        *last.insert(at)
+    }
+
+    fn ends_chain(&self, work: Epoch) -> bool {
+        self.chains.get(work.chain as usize).is_some_and(|state| state.tick == work.tick)
     }
 
     /// Does work on the host, and gives the clock of that work.
@@ -195,7 +204,8 @@ impl Order {
             let state = order.chains.get(chain as usize);
             state.is_some_and(|state| state.vacant && order.reach(clock, chain) == state.tick)
         };
-        let mut found = clock.entries.iter().map(|entry| entry.at.chain).find(|&chain| usable(self, chain));
+        let mut found =
+            clock.entries.iter().find(|entry| self.ends_chain(entry.at)).map(|entry| entry.at.chain);
         while found.is_none()
             && let Some(&chain) = self.free.last()
         {
@@ -216,10 +226,12 @@ impl Order {
         chain
     }
 
-    /// The stream that owned `chain` has no more work.
-    pub fn vacate(&mut self, chain: Chain) {
-        self.chains[chain as usize].vacant = true;
-        self.offer(chain);
+    /// A stream has no more work after `last`.
+    pub fn vacate(&mut self, last: Epoch) {
+        if self.ends_chain(last) {
+            self.chains[last.chain as usize].vacant = true;
+            self.offer(last.chain);
+        }
     }
 
     fn offer(&mut self, chain: Chain) {

@@ -41,6 +41,12 @@ fn streams_that_hand_on_share_a_chain_though_the_host_never_waits() {
 }
 
 #[test]
+fn a_long_line_of_live_streams_is_linear() {
+    let turn = |n| format!("stream s{n}; wait s{n} e; launch s{n} writes x; record e on s{n}");
+    assert!(peak("alloc x 64; event e; record e on legacy", turn) < 5 * 20_000);
+}
+
+#[test]
 fn ranges_and_signals_that_the_host_has_seen_are_forgotten() {
     let turn = |n| format!("launch s writes pool[{n}..{}]; signal s t {n}; await host t {}", n + 1, n - 1);
     assert!(peak("stream s; alloc pool 1MiB; timeline t", turn) < 2000);

@@ -34,6 +34,8 @@ pub(super) struct Timeline {
     /// Every statement still to run follows a signal of this value, or it is the initial one.
     floor: u64,
     signals: BTreeMap<u64, (Signal, Clock)>,
+    /// How many entries those clocks have.
+    pub entries: usize,
     highest: Option<Signal>,
     /// The signals that no later one follows: just the last, in a correct program.
     frontier: Vec<Signal>,
@@ -51,6 +53,7 @@ impl Timeline {
             serial,
             floor: value,
             signals: BTreeMap::new(),
+            entries: 0,
             highest: None,
             frontier: Vec::new(),
             waiters: BTreeSet::new(),
@@ -90,14 +93,17 @@ impl Timeline {
             step.findings.add(cause, self.name, new.who.party(), self.highest.map(|old| old.who.party()));
         }
         self.foreseen.remove(&value);
-        if value > self.floor {
-            self.signals.entry(value).or_insert_with(|| (new, step.clock.clone()));
+        if value > self.floor && !self.signals.contains_key(&value) {
+            self.signals.insert(value, (new, step.clock.clone()));
+            self.entries += step.clock.entries.len();
         }
         while self.signals.len() > WINDOW
             && let Some(lowest) = self.signals.first_entry()
             && step.order.is_settled(lowest.get().0.at)
         {
-            self.floor = lowest.remove().0.value;
+            let (signal, clock) = lowest.remove();
+            self.floor = signal.value;
+            self.entries -= clock.entries.len();
         }
     }
 

@@ -9,6 +9,9 @@ pub const MAX_NESTING: usize = 256;
 /// Statements run, once loops and graph launches are expanded. A launch counts once more for
 /// every eight regions.
 pub const MAX_STATEMENTS: u64 = 100_000_000;
+/// Dependencies in flight: for each stream, event and signal, the independent streams that it follows
+/// and that the host has not waited for.
+pub const MAX_DEPENDENCIES: usize = 50_000_000;
 /// Operations and waits in a picture.
 pub const MAX_DRAWN: usize = 2_000_000;
 /// Ranks in a collective.
