@@ -2,7 +2,7 @@
 //!
 //! Both programs have 50 operations on four streams and eight buffers, each with a read and a write. One
 //! goes through the engine, with a new runtime for each schedule. The other orders every operation after
-//! the one before with an event of its own.
+//! the one before with an event. A last row shows the driver's memory over a long run.
 
 use std::time::Instant;
 
@@ -57,8 +57,34 @@ fn measure(name: &str, explore: impl Fn(Explorer) -> Result<Summary, Failure>) {
     println!("{name}: {median:.0} schedules a second (median of {ROUNDS}; {worst:.0} to {best:.0})");
 }
 
+/// A chain across two streams, with a new event and a new buffer for each link, and a wait every 1,000.
+fn long_run() -> driver::Result<()> {
+    let driver = Driver::new(0);
+    let (streams, x) = ([driver.stream(0, "a")?, driver.stream(0, "b")?], driver.alloc(0, "x", 64)?);
+    for done in 1..=10_000_000 {
+        let (stream, event) = (streams[done % 2], driver.event(0, "link")?);
+        let scratch = driver.alloc_on(stream, "scratch", 64)?;
+        driver.launch(stream, &Task::new("step").writes(x).writes(scratch))?;
+        driver.free_on(stream, scratch)?;
+        driver.record(event, stream)?;
+        driver.wait(streams[1 - done % 2], event)?;
+        driver.destroy_event(event)?;
+        if done % 1000 == 0 {
+            driver.sync_stream(stream)?;
+        }
+        if done == 100_000 || done == 10_000_000 {
+            let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+            let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown");
+            println!("peak memory after {done} operations: {}", peak.trim());
+        }
+    }
+    assert_eq!(driver.errors(), []);
+    Ok(())
+}
+
 fn main() {
     let kernel = Kernel::new("step");
     measure("engine", |explorer| explorer.run(|runtime| on_engine(runtime, &kernel)));
     measure("raw driver", |explorer| explorer.run_driver(on_driver));
+    long_run().unwrap();
 }

@@ -35,7 +35,7 @@ pub struct Sim {
     driver: Driver,
 }
 
-/// The runtime logs memory handles as addresses, so each slot of the driver's table gets terabytes of its own.
+/// The runtime logs memory handles as addresses, so each slot of the driver's table gets 4 TiB.
 const SLOT_SHIFT: u32 = 42;
 
 fn raw_memory(device: u32, memory: Id) -> driver::Result<RawMemory> {

@@ -16,6 +16,7 @@ use tidelock::{ErrorKind, Runtime};
 use trial::{Faults, Trial};
 pub use verdict::{Failure, Outcome, Summary};
 
+use crate::checker::Checker;
 use crate::driver::progress::panic_text;
 use crate::{Builder, Driver, Fault, Sim};
 
@@ -151,13 +152,15 @@ impl Explorer {
     fn attempt(&self, trial: &Trial, program: Subject<'_>) -> Result<Seen, Failure> {
         let builder = Builder { seed: trial.seed, ..self.sim.clone() };
         let builder =
-            builder.schedule(trial.schedule.clone()).single_threaded(true).checked(true).record(true);
+            builder.schedule(trial.schedule.clone()).single_threaded(true).checked(false).record(true);
         let sim = match trial.faults {
             Faults::None => builder,
             Faults::Once(fault, after) => builder.fault(fault, after),
             Faults::Seeded => builder.random_faults(&self.faults, FAULT_ODDS[(trial.seed % 3) as usize]),
         }
         .build();
+        // Only errors fail a run, so the search for needless waits would be wasted.
+        sim.driver().shared.lock(None).witness.checker = Some(Checker::new().without_redundant_waits());
         let (complaint, ending) = catch_unwind(AssertUnwindSafe(|| program(&sim)))
             .unwrap_or_else(|panic| (None, Some(format!("the closure panicked: {}", panic_text(&*panic)))));
 

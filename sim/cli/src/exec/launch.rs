@@ -24,7 +24,7 @@ pub fn prepare(words: &[OsString], library: &Path, folder: &Path) -> Result<Comm
         Unusable::new(format_args!("cannot use {}: {error}", folder.display()))
     };
     let folder = folder.canonicalize().map_err(|error| refuse(&error))?;
-    for name in ["libcuda.so", "libcuda.so.1"] {
+    for name in ["libcuda.so", "libcuda.so.1", "libtidelock_libcuda.so"] {
         link(library, &folder.join(name)).map_err(|error| refuse(&error))?;
     }
     let others = env::var_os(SEARCH_PATH).filter(|others| !others.is_empty());

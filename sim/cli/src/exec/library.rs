@@ -43,7 +43,8 @@ fn beside_command() -> Result<PathBuf, Unusable> {
             false => (" in a checkout of tidelock", "-p tidelock-libcuda".into()),
         };
         Unusable::new(format_args!(
-            "{name} is not beside this command, since `cargo install` installs no libraries. To build it, run{place}:\n\
+            "{name} is not beside this command, since `cargo install` installs no libraries. \
+             To build it, run{place}:\n\
              cargo build --release {source} --target-dir tidelock-build\n\
              cp tidelock-build/release/{name} {}\n\
              Or name a copy of it with --library.",

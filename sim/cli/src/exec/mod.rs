@@ -35,7 +35,8 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     annotations: Option<PathBuf>,
     /// The number of simulated devices
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(..=1024))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=1024))]
     devices: u32,
     /// Stop the program after this long, and report on what it did
     #[arg(long, value_name = "SECONDS")]

@@ -45,12 +45,33 @@ fn copies_and_fills_move_real_bytes() {
             WidthInBytes: 2,
             Height: 2,
         };
-        ok!(cuMemcpy2D_v2(&copy); cuMemHostUnregister(registered.cast()); cuMemFreeHost(pinned); cuMemFree_v2(managed));
+        ok!(cuMemcpy2D_v2(&copy); cuMemHostUnregister(registered.cast()));
+        ok!(cuMemFreeHost(pinned); cuMemFree_v2(managed));
         assert_eq!(&corner, b"12gh");
-        let refused = unsafe { [cuMemsetD8_v2(x + 1, 0, 8), cuMemsetD32_v2(x + 2, 0, 1), cuMemFree_v2(x + 1)] };
+        let refused =
+            unsafe { [cuMemsetD8_v2(x + 1, 0, 8), cuMemsetD32_v2(x + 2, 0, 1), cuMemFree_v2(x + 1)] };
         assert_eq!((refused, download(x)), ([CUDA_ERROR_INVALID_VALUE; 3], *b"ab1212gh"));
     })
     .assert_clean();
+}
+
+#[test]
+fn pointers_say_what_they_are() {
+    use CUpointer_attribute::{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    let report = exec(|| {
+        start(0);
+        let describe = |address| {
+            let (mut kind, mut len) = (9u32, 9usize);
+            let mut attributes = [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_RANGE_SIZE];
+            let mut outs = [(&raw mut kind).cast(), (&raw mut len).cast()];
+            ok!(cuPointerGetAttributes(2, attributes.as_mut_ptr(), outs.as_mut_ptr(), address));
+            (kind, len)
+        };
+        let (x, pinned) = (alloc(24), make(|out| unsafe { cuMemAllocHost_v2(out, 8) }));
+        assert_eq!([x + 23, x + 24, pinned as u64].map(describe), [(2, 24), (0, 0), (1, 8)]);
+    });
+    report.assert_clean();
+    assert_eq!(report.json()["refused"], serde_json::json!([]));
 }
 
 #[test]
@@ -105,6 +126,25 @@ fn a_callback_runs_on_another_thread_holds_its_stream_and_tells_the_host() {
         assert_eq!(unsafe { cuStreamQuery(a) }, CUDA_ERROR_NOT_READY);
         release.send(()).unwrap();
         ok!(cuStreamSynchronize(a));
+    })
+    .assert_clean();
+}
+
+#[test]
+fn callbacks_run_once_each_and_in_order_whether_the_host_waits_or_polls() {
+    exec(|| {
+        let ([a, _], (tell, told)) = (start(0), mpsc::channel());
+        for round in 0..300 {
+            let tell = tell.clone();
+            host_function(a, move || tell.send(round).unwrap());
+            match round % 3 {
+                0 => ok!(cuStreamSynchronize(a)),
+                1 => while unsafe { cuStreamQuery(a) } == CUDA_ERROR_NOT_READY {},
+                _ => {}
+            }
+        }
+        drop(tell);
+        assert!(told.iter().eq(0..300));
     })
     .assert_clean();
 }

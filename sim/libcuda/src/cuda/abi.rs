@@ -17,6 +17,14 @@ pub type Address = usize;
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
+impl<T> Clone for Out<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Out<T> {}
+
 impl<T> Out<T> {
     pub fn check(&self) -> Result {
         require(!self.0.is_null(), "an output pointer is null")
@@ -145,7 +153,7 @@ pub struct Copy2d {
     height: usize,
 }
 
-/// One side of `CUDA_MEMCPY3D`, or of `CUDA_MEMCPY3D_PEER`, whose context lies in `reserved`.
+/// One side of `CUDA_MEMCPY3D`, or of `CUDA_MEMCPY3D_PEER`, which alone has a context.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Side3d {
@@ -157,7 +165,7 @@ pub struct Side3d {
     pub host: Address,
     pub device: Address,
     array: Handle,
-    reserved: usize,
+    pub context: Handle,
     pub pitch: usize,
     pub height: usize,
 }
@@ -184,7 +192,7 @@ impl From<Copy2d> for Copy3d {
             host,
             device,
             array,
-            reserved: 0,
+            context: 0,
             pitch,
             height: 0,
         });

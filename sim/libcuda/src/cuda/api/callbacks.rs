@@ -16,21 +16,32 @@ use crate::cuda::status::{self, Result, answer, misuse};
 const QUIET: Duration = Duration::from_millis(20);
 const LONGEST_DELAY: Duration = Duration::from_millis(100);
 const GLANCE: Duration = Duration::from_micros(100);
+/// Only so many callbacks are put off, or a program with thousands would crawl.
+const DELAYED: usize = 100;
 
 fn serve(driver: &Driver) {
-    loop {
-        // A callback that has run counts as something that the host has seen, which can only hide a race.
-        // So it runs late, when the program blocks or goes quiet.
+    for round in 0.. {
         driver.await_callback();
-        let (start, mut calls) = (Instant::now(), 0);
-        let mut last_call = start;
-        while !driver.is_waited_for() && last_call.elapsed() < QUIET && start.elapsed() < LONGEST_DELAY {
-            thread::sleep(GLANCE);
-            if std::mem::replace(&mut calls, driver.counts().calls) != calls {
-                last_call = Instant::now();
-            }
+        if round < DELAYED {
+            linger(driver);
         }
         driver.run_callbacks();
+    }
+}
+
+/// A callback that has run counts as something that the host has seen, which can hide a race. So it runs
+/// late: when the program blocks, polls or goes quiet.
+fn linger(driver: &Driver) {
+    let (start, mut before) = (Instant::now(), driver.counts());
+    let mut last_call = start;
+    while !driver.is_waited_for() && last_call.elapsed() < QUIET && start.elapsed() < LONGEST_DELAY {
+        thread::sleep(GLANCE);
+        let now = driver.counts();
+        if now.queries != before.queries {
+            return;
+        } else if now.calls != before.calls {
+            (last_call, before) = (Instant::now(), now);
+        }
     }
 }
 

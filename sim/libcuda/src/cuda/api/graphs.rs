@@ -15,6 +15,7 @@ use crate::cuda::status::{INVALID_VALUE, Result, misuse, require};
 const MODES: [CaptureMode; 3] = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const UPLOAD: u64 = 2;
+const DEVICE_LAUNCH: u64 = 4;
 
 /// A graph of the simulated driver's, which lasts as long as anything that was made from it.
 pub struct Captured {
@@ -96,7 +97,8 @@ impl Cuda {
 
     pub fn instantiate(&self, graph: Handle, flags: u64) -> Result<Handle> {
         self.check_current()?;
-        require(flags < 16 && flags & UPLOAD == 0, "the graph's flags are invalid")?;
+        let clashes = flags & AUTO_FREE_ON_LAUNCH != 0 && flags & DEVICE_LAUNCH != 0;
+        require(flags < 16 && flags & UPLOAD == 0 && !clashes, "the graph's flags are invalid")?;
         let graph = match &*self.graphs.get(graph)? {
             Graph::Captured(graph) => graph.clone(),
             Graph::Built(nodes) => self.capture_nodes(&lock(nodes))?,

@@ -139,6 +139,16 @@ impl Cuda {
         lock(&self.addresses).find(address).filter(|found| !found.is_freed).ok_or(answer(INVALID_VALUE))
     }
 
+    /// The call that asks for several attributes answers for unknown pointers too.
+    pub fn pointer_attribute_or_zero(&self, out: &Out<c_void>, attribute: u32, address: Address) -> Result {
+        match self.pointer_attribute(out, attribute, address) {
+            Err(error) if error.misuse.is_some() => Err(error),
+            Err(_) if matches!(attribute, 1 | 3 | 4 | 7 | 11 | 12) => out.set_as(0usize),
+            Err(_) if matches!(attribute, 2 | 8 | 9) => out.set_as(0u32),
+            _ => Ok(()),
+        }
+    }
+
     pub fn pointer_attribute(&self, out: &Out<c_void>, attribute: u32, address: Address) -> Result {
         let found = self.allocation_at(address)?;
         match attribute {

@@ -22,7 +22,8 @@ calls! { |cuda|
     cuMemAllocHost_v2(out: Out<Address>, len: usize) = out.make(|| cuda.alloc_mapped(Origin::Pinned, len, 0));
     cuMemHostAlloc(out: Out<Address>, len: usize, flags: u32) =
         out.make(|| cuda.alloc_mapped(Origin::Pinned, len, flags));
-    cuMemHostRegister_v2 | cuMemHostRegister(base: Address, len: usize, flags: u32) = cuda.register(base, len, flags);
+    cuMemHostRegister_v2 | cuMemHostRegister(base: Address, len: usize, flags: u32) =
+        cuda.register(base, len, flags);
     cuMemFree_v2(base: Address) = cuda.free(base, DEVICE_ORIGINS, None);
     cuMemFreeAsync["_ptsz"](base: Address, stream: Handle) = cuda.free(base, DEVICE_ORIGINS, Some(stream));
     cuMemFreeHost(base: Address) = cuda.free(base, &[Origin::Pinned], None);
@@ -42,9 +43,14 @@ calls! { |cuda|
     cuMemHostGetFlags(out: Out<u32>, address: Address) = out.set(cuda.allocation_at(address)?.flags);
     cuPointerGetAttribute(out: Out<c_void>, attribute: u32, address: Address) =
         cuda.pointer_attribute(&out, attribute, address);
+    cuPointerGetAttributes(count: u32, attributes: In<u32>, outs: In<Out<c_void>>, address: Address) = {
+        let mut pairs = attributes.first(count as usize)?.into_iter().zip(outs.first(count as usize)?);
+        pairs.try_for_each(|(attribute, out)| cuda.pointer_attribute_or_zero(&out, attribute, address))
+    };
     // Only hints, whose later arguments change nothing here.
     cuMemAdvise_v2 | cuMemAdvise(address: Address) = cuda.allocation_at(address).map(drop);
-    cuMemPrefetchAsync["_ptsz"](address: Address, len: usize, device: i32, stream: Handle) = cuda.hint(stream);
+    cuMemPrefetchAsync["_ptsz"](address: Address, len: usize, device: i32, stream: Handle) =
+        cuda.hint(stream);
     cuMemPrefetchAsync_v2["_ptsz"](address: Address, len: usize, location: u64, flags: u32, stream: Handle) =
         cuda.hint(stream);
     cuStreamAttachMemAsync["_ptsz"](stream: Handle) = cuda.hint(stream);
@@ -52,14 +58,18 @@ calls! { |cuda|
     cuDeviceGetDefaultMemPool(out: Out<Handle>, device: i32) = out.set(cuda.default_pool(device)?);
     cuDeviceGetMemPool(out: Out<Handle>, device: i32) = out.set(cuda.current_pool(device)?);
     cuDeviceSetMemPool(device: i32, pool: Handle) = cuda.choose_pool(device, pool);
-    cuMemPoolCreate(out: Out<Handle>, properties: In<u8>) = out.make(|| Ok(cuda.pools.insert(Pool::default())));
+    cuMemPoolCreate(out: Out<Handle>, properties: In<u8>) =
+        out.make(|| Ok(cuda.pools.insert(Pool::default())));
     cuMemPoolDestroy(pool: Handle) = cuda.destroy_pool(pool);
-    cuMemPoolGetAttribute(pool: Handle, attribute: u32, out: Out<c_void>) = cuda.pools.get(pool)?.get(attribute, out);
-    cuMemPoolSetAttribute(pool: Handle, attribute: u32, value: In<u32>) = cuda.pools.get(pool)?.set(attribute, value);
+    cuMemPoolGetAttribute(pool: Handle, attribute: u32, out: Out<c_void>) =
+        cuda.pools.get(pool)?.get(attribute, out);
+    cuMemPoolSetAttribute(pool: Handle, attribute: u32, value: In<u32>) =
+        cuda.pools.get(pool)?.set(attribute, value);
     // A pool keeps no freed memory, and every device can reach it.
     cuMemPoolTrimTo | cuMemPoolSetAccess(pool: Handle) = cuda.pools.get(pool).map(drop);
 
-    cuMemcpy["_ptds"](to: Address, from: Address, len: usize) = cuda.copy(Any(to), Any(from), len, cuda.blocking()?);
+    cuMemcpy["_ptds"](to: Address, from: Address, len: usize) =
+        cuda.copy(Any(to), Any(from), len, cuda.blocking()?);
     cuMemcpyHtoD_v2["_ptds"](to: Address, from: Address, len: usize) =
         cuda.copy(Device(to), Host(from), len, cuda.blocking()?);
     cuMemcpyDtoH_v2["_ptds"](to: Address, from: Address, len: usize) =
@@ -76,16 +86,25 @@ calls! { |cuda|
         cuda.copy(Host(to), Device(from), len, cuda.on(stream)?);
     cuMemcpyDtoDAsync_v2["_ptsz"](to: Address, from: Address, len: usize, stream: Handle) =
         cuda.copy(Device(to), Device(from), len, cuda.on(stream)?);
-    cuMemcpyPeerAsync["_ptsz"](to: Address, target: Handle, from: Address, source: Handle, len: usize, stream: Handle) = {
+    cuMemcpyPeerAsync["_ptsz"](
+        to: Address, target: Handle, from: Address, source: Handle, len: usize, stream: Handle
+    ) = {
         cuda.context(target).and(cuda.context(source))?;
         cuda.copy(Device(to), Device(from), len, cuda.on(stream)?)
     };
     cuMemcpy2D_v2["_ptds"](copy: In<Copy2d>) = cuda.copy_box(copy.get()?.into(), cuda.blocking()?);
     cuMemcpy2DUnaligned_v2["_ptds"](copy: In<Copy2d>) = cuda.copy_box(copy.get()?.into(), cuda.blocking()?);
-    cuMemcpy2DAsync_v2["_ptsz"](copy: In<Copy2d>, stream: Handle) = cuda.copy_box(copy.get()?.into(), cuda.on(stream)?);
+    cuMemcpy2DAsync_v2["_ptsz"](copy: In<Copy2d>, stream: Handle) =
+        cuda.copy_box(copy.get()?.into(), cuda.on(stream)?);
     cuMemcpy3D_v2["_ptds"](copy: In<Copy3d>) = cuda.copy_box(copy.get()?, cuda.blocking()?);
-    cuMemcpy3DAsync_v2["_ptsz"](copy: In<Copy3d>, stream: Handle) = cuda.copy_box(copy.get()?, cuda.on(stream)?);
-    cuMemcpy3DPeerAsync["_ptsz"](copy: In<Copy3d>, stream: Handle) = cuda.copy_box(copy.get()?, cuda.on(stream)?);
+    cuMemcpy3DAsync_v2["_ptsz"](copy: In<Copy3d>, stream: Handle) =
+        cuda.copy_box(copy.get()?, cuda.on(stream)?);
+    cuMemcpy3DPeer["_ptds"](copy: In<Copy3d>) = {
+        let copy = copy.get()?;
+        cuda.copy_between([copy.to.context, copy.from.context], |order| cuda.copy_box(copy, order))
+    };
+    cuMemcpy3DPeerAsync["_ptsz"](copy: In<Copy3d>, stream: Handle) =
+        cuda.copy_box(copy.get()?, cuda.on(stream)?);
 
     cuMemsetD8_v2["_ptds"](to: Address, value: u8, count: usize) =
         cuda.fill(rows_of(to, 0, value, count, 1), cuda.blocking()?);
@@ -105,10 +124,16 @@ calls! { |cuda|
         cuda.fill(rows_of(to, pitch, value, width, height), cuda.blocking()?);
     cuMemsetD2D32_v2["_ptds"](to: Address, pitch: usize, value: u32, width: usize, height: usize) =
         cuda.fill(rows_of(to, pitch, value, width, height), cuda.blocking()?);
-    cuMemsetD2D8Async["_ptsz"](to: Address, pitch: usize, value: u8, width: usize, height: usize, stream: Handle) =
+    cuMemsetD2D8Async["_ptsz"](
+        to: Address, pitch: usize, value: u8, width: usize, height: usize, stream: Handle
+    ) =
         cuda.fill(rows_of(to, pitch, value, width, height), cuda.on(stream)?);
-    cuMemsetD2D16Async["_ptsz"](to: Address, pitch: usize, value: u16, width: usize, height: usize, stream: Handle) =
+    cuMemsetD2D16Async["_ptsz"](
+        to: Address, pitch: usize, value: u16, width: usize, height: usize, stream: Handle
+    ) =
         cuda.fill(rows_of(to, pitch, value, width, height), cuda.on(stream)?);
-    cuMemsetD2D32Async["_ptsz"](to: Address, pitch: usize, value: u32, width: usize, height: usize, stream: Handle) =
+    cuMemsetD2D32Async["_ptsz"](
+        to: Address, pitch: usize, value: u32, width: usize, height: usize, stream: Handle
+    ) =
         cuda.fill(rows_of(to, pitch, value, width, height), cuda.on(stream)?);
 }

@@ -3,7 +3,9 @@
 /// Exports calls that need `cuInit`. A suffix in brackets adds the twin for which a null stream is the
 /// per-thread one, and names after it are aliases with the same signature.
 macro_rules! calls {
-    (|$cuda:ident| $($name:ident $([$suffix:literal])? $(| $alias:ident)* ($($arg:ident: $type:ty),*) = $body:expr;)*) => {
+    (|$cuda:ident| $(
+        $name:ident $([$suffix:literal])? $(| $alias:ident)* ($($arg:ident: $type:ty),*) = $body:expr;
+    )*) => {
         $(calls!(@one $cuda $name [$($suffix)?] [$($alias)*] ($($arg: $type),*) $body);)*
 
         pub(super) fn lookup(name: &str, per_thread: bool) -> Option<usize> {

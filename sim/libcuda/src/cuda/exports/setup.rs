@@ -15,7 +15,8 @@ calls! { |cuda|
         cuda.device(device)?;
         out.set_text(devices::NAME, len.max(0) as usize)
     };
-    cuDeviceGetUuid_v2 | cuDeviceGetUuid(out: Out<[u8; 16]>, device: i32) = out.set(cuda.device_uuid(device)?);
+    cuDeviceGetUuid_v2 | cuDeviceGetUuid(out: Out<[u8; 16]>, device: i32) =
+        out.set(cuda.device_uuid(device)?);
     cuDeviceGetPCIBusId(out: Out<c_char>, len: i32, device: i32) =
         out.set_text(&format!("0000:{:02x}:00.0", cuda.device(device)? + 1), len.max(0) as usize);
     cuDeviceGetAttribute(out: Out<i32>, attribute: i32, device: i32) =
@@ -28,7 +29,8 @@ calls! { |cuda|
         out.set((cuda.device(device)? != cuda.device(peer)?).into());
 
     cuDevicePrimaryCtxRetain(out: Out<Handle>, device: i32) = out.make(|| cuda.retain_primary(device));
-    cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: i32) = cuda.release_primary(device, false);
+    cuDevicePrimaryCtxRelease_v2 | cuDevicePrimaryCtxRelease(device: i32) =
+        cuda.release_primary(device, false);
     cuDevicePrimaryCtxReset_v2 | cuDevicePrimaryCtxReset(device: i32) = cuda.release_primary(device, true);
     cuDevicePrimaryCtxSetFlags_v2 | cuDevicePrimaryCtxSetFlags(device: i32, flags: u32) =
         cuda.primary(device).map(|context| lock(&context.state).flags = flags);
@@ -50,13 +52,16 @@ calls! { |cuda|
     cuCtxGetDevice(out: Out<i32>) = out.set(cuda.current_device(0)?);
     cuCtxGetDevice_v2(out: Out<i32>, context: Handle) = out.set(cuda.current_device(context)?);
     cuCtxGetId(context: Handle, out: Out<usize>) = out.set(cuda.context_or_current(context)?.handle);
-    cuCtxGetApiVersion(context: Handle, out: Out<u32>) = cuda.current_device(context).and_then(|_| out.set(3020));
+    cuCtxGetApiVersion(context: Handle, out: Out<u32>) =
+        cuda.current_device(context).and_then(|_| out.set(3020));
     cuCtxSynchronize() = Ok(cuda.driver.sync_device(cuda.current()?.device)?);
-    cuCtxSynchronize_v2(context: Handle) = Ok(cuda.driver.sync_device(cuda.context_or_current(context)?.device)?);
+    cuCtxSynchronize_v2(context: Handle) =
+        Ok(cuda.driver.sync_device(cuda.context_or_current(context)?.device)?);
     cuCtxGetFlags(out: Out<u32>) = out.set(lock(&cuda.current()?.state).flags);
     cuCtxSetFlags(flags: u32) = cuda.current().map(|context| lock(&context.state).flags = flags);
     cuCtxGetCacheConfig(out: Out<u32>) = out.set(lock(&cuda.current()?.state).cache_config);
-    cuCtxSetCacheConfig(config: u32) = cuda.current().map(|context| lock(&context.state).cache_config = config);
+    cuCtxSetCacheConfig(config: u32) =
+        cuda.current().map(|context| lock(&context.state).cache_config = config);
     cuCtxGetLimit(out: Out<usize>, limit: u32) = out.set(cuda.current()?.limit(limit)?);
     cuCtxSetLimit(limit: u32, value: usize) = cuda.current()?.set_limit(limit, value);
     cuCtxGetStreamPriorityRange(least: Out<i32>, greatest: Out<i32>) = cuda.current().map(|_| {
@@ -69,7 +74,8 @@ calls! { |cuda|
     cuProfilerStart() = cuda.current().map(drop);
     cuProfilerStop() = cuda.current().map(drop);
 
-    cuModuleLoad(out: Out<Handle>, path: In<u8>) = out.make(|| cuda.load_module(modules::read_file(&path.text()?)?));
+    cuModuleLoad(out: Out<Handle>, path: In<u8>) =
+        out.make(|| cuda.load_module(modules::read_file(&path.text()?)?));
     cuModuleLoadData | cuModuleLoadFatBinary(out: Out<Handle>, image: In<u8>) =
         out.make(|| cuda.load_module(Image::read(image)?));
     cuModuleLoadDataEx(out: Out<Handle>, image: In<u8>, count: u32, options: In<u32>, values: In<usize>) =
@@ -77,19 +83,24 @@ calls! { |cuda|
     cuModuleUnload(module: Handle) = cuda.check_current().and_then(|()| cuda.unload_module(module));
     cuModuleGetFunction | cuLibraryGetKernel(out: Out<Handle>, module: Handle, name: In<u8>) =
         out.make(|| cuda.function(module, name.text()?));
-    cuModuleGetGlobal_v2 | cuLibraryGetGlobal(out: Out<Address>, len: Out<usize>, module: Handle, name: In<u8>) =
+    cuModuleGetGlobal_v2 | cuLibraryGetGlobal(
+        out: Out<Address>, len: Out<usize>, module: Handle, name: In<u8>
+    ) =
         cuda.variable(module, name.text()?).map(|variable| {
             out.offer(variable.0);
             len.offer(variable.1);
         });
     cuModuleGetLoadingMode(out: Out<u32>) = out.set(1);
     // The options that follow the image change nothing here.
-    cuLibraryLoadData(out: Out<Handle>, image: In<u8>) = out.make(|| Ok(cuda.load_in(0, Image::read(image)?)));
+    cuLibraryLoadData(out: Out<Handle>, image: In<u8>) =
+        out.make(|| Ok(cuda.load_in(0, Image::read(image)?)));
     cuLibraryLoadFromFile(out: Out<Handle>, path: In<u8>) =
         out.make(|| Ok(cuda.load_in(0, modules::read_file(&path.text()?)?)));
     cuLibraryUnload(library: Handle) = cuda.unload_module(library);
-    cuLibraryGetModule(out: Out<Handle>, library: Handle) = cuda.modules.get(library).and_then(|_| out.set(library));
-    cuKernelGetFunction(out: Out<Handle>, kernel: Handle) = cuda.functions.get(kernel).and_then(|_| out.set(kernel));
+    cuLibraryGetModule(out: Out<Handle>, library: Handle) =
+        cuda.modules.get(library).and_then(|_| out.set(library));
+    cuKernelGetFunction(out: Out<Handle>, kernel: Handle) =
+        cuda.functions.get(kernel).and_then(|_| out.set(kernel));
 
     cuFuncGetAttribute(out: Out<i32>, attribute: u32, function: Handle) =
         out.set(cuda.functions.get(function)?.attribute(attribute));
@@ -100,9 +111,11 @@ calls! { |cuda|
     cuOccupancyMaxActiveBlocksPerMultiprocessor | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
         (out: Out<i32>, function: Handle, threads: i32, shared_bytes: usize) =
         out.set(cuda.occupancy(function, threads, shared_bytes)?);
-    cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags
-        (blocks: Out<i32>, threads: Out<i32>, function: Handle, sizer: usize, shared_bytes: usize, limit: i32) =
-        cuda.best_block(function, shared_bytes, limit).and_then(|best| blocks.set(best.0).and(threads.set(best.1)));
+    cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
+        blocks: Out<i32>, threads: Out<i32>, function: Handle, sizer: usize, shared_bytes: usize, limit: i32
+    ) =
+        cuda.best_block(function, shared_bytes, limit)
+            .and_then(|best| blocks.set(best.0).and(threads.set(best.1)));
     cuOccupancyAvailableDynamicSMemPerBlock(out: Out<usize>, function: Handle, blocks: i32, threads: i32) = {
         let most = cuda.functions.get(function)?.most_shared_bytes() as usize;
         out.set(most.min((devices::MOST_SHARED_BYTES / blocks.max(1)) as usize))

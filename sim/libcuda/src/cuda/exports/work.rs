@@ -16,19 +16,22 @@ calls! { |cuda|
     cuStreamSynchronize["_ptsz"](stream: Handle) = Ok(cuda.driver.sync_stream(cuda.stream(stream)?.inner)?);
     cuStreamQuery["_ptsz"](stream: Handle) = finished(cuda.driver.query_stream(cuda.stream(stream)?.inner)?);
     cuStreamWaitEvent["_ptsz"](stream: Handle, event: Handle, flags: u32) = cuda.wait(stream, event, flags);
-    cuStreamGetCtx["_ptsz"](stream: Handle, out: Out<Handle>) = out.set(cuda.live_stream(stream)?.context.handle);
+    cuStreamGetCtx["_ptsz"](stream: Handle, out: Out<Handle>) =
+        out.set(cuda.live_stream(stream)?.context.handle);
     cuStreamGetCtx_v2["_ptsz"](stream: Handle, out: Out<Handle>, green: Out<Handle>) = {
         green.offer(0);
         out.set(cuda.live_stream(stream)?.context.handle)
     };
-    cuStreamGetDevice["_ptsz"](stream: Handle, out: Out<u32>) = out.set(cuda.live_stream(stream)?.context.device);
+    cuStreamGetDevice["_ptsz"](stream: Handle, out: Out<u32>) =
+        out.set(cuda.live_stream(stream)?.context.device);
     cuStreamGetFlags["_ptsz"](stream: Handle, out: Out<u32>) = out.set(cuda.live_stream(stream)?.flags);
     cuStreamGetPriority["_ptsz"](stream: Handle, out: Out<i32>) = out.set(cuda.live_stream(stream)?.priority);
 
     cuEventCreate(out: Out<Handle>, flags: u32) = out.make(|| cuda.create_event(flags));
     cuEventDestroy_v2 | cuEventDestroy(event: Handle) = cuda.destroy_event(event);
     cuEventRecord["_ptsz"](event: Handle, stream: Handle) = cuda.record(event, stream, 0);
-    cuEventRecordWithFlags["_ptsz"](event: Handle, stream: Handle, flags: u32) = cuda.record(event, stream, flags);
+    cuEventRecordWithFlags["_ptsz"](event: Handle, stream: Handle, flags: u32) =
+        cuda.record(event, stream, flags);
     cuEventQuery(event: Handle) = finished(cuda.driver.query(cuda.event(event)?)?);
     cuEventSynchronize(event: Handle) = Ok(cuda.driver.sync(cuda.event(event)?)?);
     cuEventElapsedTime_v2 | cuEventElapsedTime(out: Out<f32>, start: Handle, end: Handle) =
@@ -48,7 +51,9 @@ calls! { |cuda|
         let shape = Shape { blocks: [gx, gy, gz], threads: [bx, by, bz], shared_bytes };
         cuda.launch(KernelCall { function, shape, arguments, extra: In::NULL }, stream)
     };
-    cuLaunchKernelEx["_ptsz"](config: In<LaunchConfig>, function: Handle, arguments: In<In<u8>>, extra: In<In<u8>>) = {
+    cuLaunchKernelEx["_ptsz"](
+        config: In<LaunchConfig>, function: Handle, arguments: In<In<u8>>, extra: In<In<u8>>
+    ) = {
         let LaunchConfig { shape, stream } = config.get()?;
         cuda.launch(KernelCall { function, shape, arguments, extra }, stream)
     };
@@ -67,7 +72,8 @@ calls! { |cuda|
         out.set(cuda.capture_status(stream, Some(id))?);
     cuStreamGetCaptureInfo_v2["_ptsz"](
         stream: Handle, out: Out<u32>, id: Out<u64>, graph: Out<Handle>, nodes: Out<usize>, count: Out<usize>
-    ) = graphs::refuse_nodes(&[graph, nodes, count]).and_then(|()| out.set(cuda.capture_status(stream, Some(id))?));
+    ) = graphs::refuse_nodes(&[graph, nodes, count])
+        .and_then(|()| out.set(cuda.capture_status(stream, Some(id))?));
     cuStreamGetCaptureInfo_v3["_ptsz"](
         stream: Handle, out: Out<u32>, id: Out<u64>, graph: Out<Handle>, nodes: Out<usize>, edges: Out<usize>,
         count: Out<usize>
@@ -94,12 +100,14 @@ calls! { |cuda|
     cuGraphAddDependencies_v2(graph: Handle, from: In<Handle>, to: In<Handle>, kinds: In<u8>, count: usize) =
         cuda.add_edges(graph, from.first(count)?, to.first(count)?);
     cuGraphDestroy(graph: Handle) = cuda.graphs.remove(graph).map(drop);
-    cuGraphInstantiate_v2 | cuGraphInstantiate(out: Out<Handle>, graph: Handle) = out.make(|| cuda.instantiate(graph, 0));
+    cuGraphInstantiate_v2 | cuGraphInstantiate(out: Out<Handle>, graph: Handle) =
+        out.make(|| cuda.instantiate(graph, 0));
     cuGraphInstantiateWithFlags(out: Out<Handle>, graph: Handle, flags: u64) =
         out.make(|| cuda.instantiate(graph, flags));
     cuGraphInstantiateWithParams["_ptsz"](out: Out<Handle>, graph: Handle, flags: In<u64>) =
         out.make(|| cuda.instantiate_with(graph, flags.get()?));
-    cuGraphUpload["_ptsz"](executable: Handle, stream: Handle) = cuda.executables.get(executable).and(cuda.hint(stream));
+    cuGraphUpload["_ptsz"](executable: Handle, stream: Handle) =
+        cuda.executables.get(executable).and(cuda.hint(stream));
     cuGraphLaunch["_ptsz"](executable: Handle, stream: Handle) = cuda.launch_graph(executable, stream);
     cuGraphExecDestroy(executable: Handle) = cuda.executables.remove(executable).map(drop);
 
