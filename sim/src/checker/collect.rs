@@ -140,8 +140,6 @@ impl Checker {
 
     fn trace_machine(&mut self, live: &mut Live) {
         let machine = &mut self.machine;
-        machine.order.oldest_blocked =
-            machine.streams.values().filter_map(|s| Some(s.queue.front()?.time)).min();
         for (key, stream) in machine.streams.iter().filter(|(_, stream)| !stream.queue.is_empty()) {
             keep(&mut live.streams, key);
             stream.queue.iter().for_each(|queued| live.op(&queued.op));

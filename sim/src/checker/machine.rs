@@ -152,11 +152,7 @@ impl Machine {
         if self.streams[stream].queue.is_empty() && self.run(stream, &queued) {
             return self.run_released();
         }
-        if queued.op.is_work() {
-            // By the time this runs, the host may have seen more and forgotten what it relied on.
-            self.order.rely_on(&mut Clock::at(queued.time));
-        }
-        self.order.oldest_blocked.get_or_insert(queued.time);
+        self.order.reordering = true;
         self.blocked += 1;
         self.streams[stream].queue.push_back(queued);
     }
@@ -177,9 +173,7 @@ impl Machine {
                 self.blocked -= 1;
             }
         }
-        if self.blocked == 0 {
-            self.order.oldest_blocked = None;
-        }
+        self.order.reordering = self.blocked > 0;
     }
 
     /// Runs one operation of a stream, or returns false having asked to be released.

@@ -222,7 +222,7 @@ fn find_races(lanes: &mut Vec<Lane>, mode: Mode, buffer: Name, touch: Touch, ste
             let (who, through) = span.value;
             let mut pair = [party(step.who, shared), party(who, Touch { mode, through, ..shared })];
             // A statement that was blocked can run after one that was submitted later.
-            if step.order.oldest_blocked.is_some() && who.site > step.who.site {
+            if step.order.reordering && who.site > step.who.site {
                 pair.reverse();
             }
             let [second, first] = pair;

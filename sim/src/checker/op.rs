@@ -78,9 +78,4 @@ impl Op {
     pub fn work(label: Option<Name>, touches: impl IntoIterator<Item = Touch>) -> Self {
         Self::Work { label, touches: touches.into_iter().filter(|touch| touch.from < touch.to).collect() }
     }
-
-    /// Whether a wait counts as needed for ordering this.
-    pub fn is_work(&self) -> bool {
-        !matches!(self, Self::Await(..) | Self::Record(_) | Self::Wait(..) | Self::Retire)
-    }
 }

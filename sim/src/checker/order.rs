@@ -2,10 +2,11 @@
 //!
 //! Invariant: each position on a chain follows the one before it. Any stream that follows all of a
 //! chain may carry it on, so streams that hand work to each other need only one between them.
+//!
+//! All work follows everything that the host has seen by the time it is checked. That holds even for
+//! work that was blocked, since only a newly submitted statement can release it.
 
 use std::collections::BTreeMap;
-
-use smallvec::SmallVec;
 
 use super::Site;
 use super::clock::{Chain, Clock, Entry, Epoch, HOST, Via};
@@ -22,9 +23,8 @@ struct ChainState {
     vacant: bool,
     in_free_list: bool,
     in_unseen_list: bool,
-    /// `(time, tick)`: from that moment the host has seen that position. Older pairs are kept only
-    /// for statements that were submitted then and are still blocked.
-    seen: SmallVec<[(u64, u64); 1]>,
+    /// The last position that the host has waited for.
+    seen: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,13 +32,13 @@ pub(super) struct Order {
     /// Host time. It moves whenever the host does work or waits.
     now: u64,
     syncs: u64,
-    /// No blocked statement was submitted before this moment; `None` if none is blocked.
-    pub oldest_blocked: Option<u64>,
+    /// Whether some statement is blocked, so that statements may run out of the order submitted.
+    pub reordering: bool,
     chains: Vec<ChainState>,
     free: Vec<Chain>,
     unseen: Vec<Chain>,
-    /// What the host has seen only thanks to waits that are not yet proved needed, and since when.
-    doubts: BTreeMap<Chain, (u64, Entry)>,
+    /// What the host has seen only thanks to waits that are not yet proved needed.
+    doubts: BTreeMap<Chain, Entry>,
     pub verdicts: Verdicts,
     /// Entries added to clocks, or copied with them, since the last collection.
     pub new_entries: usize,
@@ -50,14 +50,7 @@ impl Order {
     }
 
     fn seen_at(&self, chain: Chain, time: u64) -> u64 {
-        if chain == HOST {
-            return time;
-        }
-        let seen = &self.chains[chain as usize].seen;
-        match seen.last() {
-            Some(&(since, tick)) if since <= time => tick,
-            _ => seen[..seen.partition_point(|pair| pair.0 <= time)].last().map_or(0, |pair| pair.1),
-        }
+        if chain == HOST { time } else { self.chains[chain as usize].seen }
     }
 
     /// The last position on `chain` that `clock` follows.
@@ -71,7 +64,7 @@ impl Order {
 
     /// The last position on `chain` that every statement still to run follows.
     pub fn settled(&self, chain: Chain) -> u64 {
-        self.seen_at(chain, self.oldest_blocked.unwrap_or(self.now))
+        self.seen_at(chain, self.now)
     }
 
     pub fn is_settled(&self, work: Epoch) -> bool {
@@ -175,11 +168,11 @@ impl Order {
     }
 
     /// Work happens at `clock`: each wait that alone orders something before it is needed.
-    pub fn rely_on(&mut self, clock: &mut Clock) {
+    fn rely_on(&mut self, clock: &mut Clock) {
         if !self.doubts.is_empty() {
-            self.doubts.retain(|&chain, (since, doubt)| {
+            self.doubts.retain(|&chain, doubt| {
                 let own = clock.entry(chain).filter(|own| own.at.tick >= doubt.at.tick);
-                if *since > clock.time || own.is_some_and(|own| own.at.tick > doubt.at.tick) {
+                if own.is_some_and(|own| own.at.tick > doubt.at.tick) {
                     return true;
                 }
                 for site in doubt.via.iter().filter(|site| own.is_none_or(|own| own.via.contains(site))) {
@@ -200,23 +193,14 @@ impl Order {
     }
 
     fn take_chain(&mut self, clock: &Clock) -> Chain {
-        let usable = |order: &Self, chain: Chain| {
-            let state = order.chains.get(chain as usize);
-            state.is_some_and(|state| state.vacant && order.reach(clock, chain) == state.tick)
-        };
         let mut found =
             clock.entries.iter().find(|entry| self.ends_chain(entry.at)).map(|entry| entry.at.chain);
         while found.is_none()
-            && let Some(&chain) = self.free.last()
+            && let Some(chain) = self.free.pop()
         {
-            if usable(self, chain) {
-                found = Some(chain);
-            } else if self.chains[chain as usize].vacant && clock.time < self.now {
-                // Only this blocked statement is too early to use it.
-                break;
-            }
-            self.free.pop();
-            self.chains[chain as usize].in_free_list = false;
+            let state = &mut self.chains[chain as usize];
+            state.in_free_list = false;
+            found = (state.vacant && state.seen == state.tick).then_some(chain);
         }
         let chain = found.unwrap_or_else(|| {
             self.chains.push(ChainState::default());
@@ -236,23 +220,14 @@ impl Order {
 
     fn offer(&mut self, chain: Chain) {
         let state = &mut self.chains[chain as usize];
-        if state.vacant && !state.in_free_list && state.seen.last().is_some_and(|pair| pair.1 == state.tick) {
+        if state.vacant && !state.in_free_list && state.seen == state.tick {
             state.in_free_list = true;
             self.free.push(chain);
         }
     }
 
     fn see(&mut self, work: Epoch) {
-        let oldest = self.oldest_blocked.unwrap_or(u64::MAX);
-        let seen = &mut self.chains[work.chain as usize].seen;
-        if self.oldest_blocked.is_none() {
-            seen.clear();
-        }
-        seen.push((self.now, work.tick));
-        let stale = seen.partition_point(|pair| pair.0 <= oldest).saturating_sub(1);
-        if stale > seen.len() / 2 {
-            seen.drain(..stale);
-        }
+        self.chains[work.chain as usize].seen = work.tick;
         self.doubts.remove(&work.chain);
         self.offer(work.chain);
     }
@@ -265,9 +240,9 @@ impl Order {
             if entry.at.tick > self.seen_at(entry.at.chain, self.now) {
                 self.see(entry.at);
                 if !entry.via.is_empty() {
-                    self.doubts.insert(entry.at.chain, (self.now, entry.clone()));
+                    self.doubts.insert(entry.at.chain, entry.clone());
                 }
-            } else if let Some((_, doubt)) = self.doubts.get_mut(&entry.at.chain)
+            } else if let Some(doubt) = self.doubts.get_mut(&entry.at.chain)
                 && doubt.at == entry.at
             {
                 doubt.via.retain(|site| entry.via.contains(site));
@@ -290,6 +265,6 @@ impl Order {
 
     #[cfg(test)]
     pub fn footprint(&self) -> usize {
-        self.chains.iter().map(|chain| 1 + chain.seen.len()).sum()
+        self.chains.len()
     }
 }

@@ -53,7 +53,7 @@ fn ranges_and_signals_that_the_host_has_seen_are_forgotten() {
 }
 
 #[test]
-fn a_stream_that_is_always_blocked_holds_back_only_its_own_past() {
+fn a_stream_that_is_always_blocked_keeps_no_history() {
     let turn = |n| {
         format!("await a t {}; launch a; record e on a; launch b; sync b; signal host t {n}", n + 1)
             + if n == 19_999 { "; signal host t 20000" } else { "" }

@@ -48,7 +48,6 @@ fn what_the_host_has_waited_for_precedes_what_it_submits() {
         "await b t 1; launch b writes x; signal c u 1; await a u 1; signal c t 1; launch a writes x",
         "race 2 6",
     );
-    // The host has seen line 4 before `b` is released, but nothing that releases `b` follows that.
     finds(
         "await b t 1; launch b writes x; await c u 1; launch a writes x; signal c t 1; signal host u 1",
         "race 2 4",
