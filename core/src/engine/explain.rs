@@ -89,7 +89,7 @@ impl Engine {
     ) -> Option<Point> {
         let timeline = &self.timelines[key];
         chain.links.push(Link::Value(by, key, value));
-        chain.unbreakable &= timeline.closed.is_some() && timeline.unissued.range(value..).nth(1).is_none();
+        chain.unbreakable &= timeline.is_abandoned() && timeline.unissued.range(value..).nth(1).is_none();
         match self.reach(key, value) {
             Reach::Issued(point) | Reach::Unissued(point) => Some(point),
             _ => None,

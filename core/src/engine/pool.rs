@@ -46,6 +46,17 @@ enum List {
     NoOne,
 }
 
+impl List {
+    fn of(unfinished: &Frontier, progress: Progress<'_>) -> Self {
+        let follows_all = |&slot: &Slot| unfinished.points().all(|used| progress.follows(slot, used));
+        match unfinished.points().map(Point::slot).find(follows_all) {
+            Some(slot) => Self::Stream(slot),
+            None if unfinished.is_empty() => Self::Anyone,
+            None => Self::NoOne,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
 struct Fit {
     size: usize,
@@ -191,7 +202,11 @@ impl Pool {
             best = self.lists().filter_map(|list| self.fits(list, bytes).take(TRIES).find(follows)).min();
         }
         if best.is_none() && search == Search::BehindWait {
-            best = self.lists().filter_map(|list| self.fits(list, bytes).next()).min();
+            let any = |pool: &Self| pool.lists().filter_map(|list| pool.fits(list, bytes).next()).min();
+            best = any(self).or_else(|| {
+                self.refile(self.unfinished.iter().map(|&(_, key)| key).collect(), true, progress);
+                any(self)
+            });
             self.stats.waits += u64::from(best.is_some());
         }
         let key = best?.key;
@@ -246,7 +261,7 @@ impl Pool {
         block.uses = uses;
         // Reusing a large block where it lies could split the rest of a budget in two.
         if block.size > self.options.budget / 64 {
-            return self.merge(key, progress);
+            return self.merge(key, false, progress);
         }
         self.cached_bytes += block.size;
         self.cache.entry(block.size).or_default().push(key);
@@ -259,22 +274,43 @@ impl Pool {
         self.cached_bytes = 0;
         let mut cached: Vec<_> = self.cache.drain().flat_map(|(_, keys)| keys).collect();
         cached.sort_unstable();
-        cached.into_iter().for_each(|key| self.merge(key, progress));
+        cached.into_iter().for_each(|key| self.merge(key, false, progress));
     }
 
-    /// Frees an unlisted block, as one with its free neighbours.
-    fn merge(&mut self, mut key: BlockKey, progress: Progress<'_>) {
-        let is_free = |pool: &Self, key: &BlockKey| pool.blocks[*key].list.is_some();
-        if let Some(after) = self.blocks[key].after.filter(|after| is_free(self, after)) {
-            self.unlist(after);
-            self.absorb(key, after);
+    /// Frees an unlisted block, as one with its free neighbours. Blocks that different streams are still using
+    /// stay apart unless `force` is set, since neither stream could use the two together without a wait.
+    fn merge(&mut self, mut key: BlockKey, force: bool, progress: Progress<'_>) {
+        loop {
+            let block = &mut self.blocks[key];
+            block.uses.forget(progress.finished);
+            let (ours, before, after) = (List::of(&block.uses, progress), block.before, block.after);
+            let joins = |other: &BlockKey| {
+                let theirs = self.blocks[*other].list;
+                theirs.is_some_and(|theirs| force || theirs == ours || theirs.min(ours) == List::Anyone)
+            };
+            match (before.filter(joins), after.filter(joins)) {
+                (_, Some(after)) => {
+                    self.unlist(after);
+                    self.absorb(key, after);
+                }
+                (Some(before), None) => {
+                    self.unlist(before);
+                    self.absorb(before, key);
+                    key = before;
+                }
+                (None, None) => return self.list(key, progress),
+            }
         }
-        if let Some(before) = self.blocks[key].before.filter(|before| is_free(self, before)) {
-            self.unlist(before);
-            self.absorb(before, key);
-            key = before;
+    }
+
+    /// Merges again those of `keys` that are still free.
+    fn refile(&mut self, keys: Vec<BlockKey>, force: bool, progress: Progress<'_>) {
+        for key in keys {
+            if self.blocks.get(key).is_some_and(|block| block.list.is_some()) {
+                self.unlist(key);
+                self.merge(key, force, progress);
+            }
         }
-        self.list(key, progress);
     }
 
     fn absorb(&mut self, key: BlockKey, next: BlockKey) {
@@ -291,17 +327,8 @@ impl Pool {
     fn list(&mut self, key: BlockKey, progress: Progress<'_>) {
         let block = &mut self.blocks[key];
         block.uses.forget(progress.finished);
-        let uses = block.uses.points();
-        let mut users = uses.clone().map(Point::slot);
-        let list = match uses.clone().next() {
-            None => List::Anyone,
-            Some(first) => {
-                self.unfinished.insert((first, key));
-                let last_user = users.find(|&slot| uses.clone().all(|used| progress.follows(slot, used)));
-                last_user.map_or(List::NoOne, List::Stream)
-            }
-        };
-        drop((uses, users));
+        let list = List::of(&block.uses, progress);
+        self.unfinished.extend(block.uses.points().next().map(|first| (first, key)));
         block.list = Some(list);
         self.free.insert((list, block.fit(key)));
         if block.is_segment() {
@@ -328,10 +355,7 @@ impl Pool {
             let finished = (last.slot().at(0), BlockKey::default())
                 ..(last.slot().at(last.position() + 1), BlockKey::default());
             let keys: Vec<_> = self.unfinished.range(finished).map(|&(_, key)| key).collect();
-            for key in keys {
-                self.unlist(key);
-                self.list(key, progress);
-            }
+            self.refile(keys, false, progress);
         }
     }
 

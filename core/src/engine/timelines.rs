@@ -20,12 +20,12 @@ pub(super) struct Timeline {
     pub futures: BTreeSet<(u64, u64)>,
     failure: Option<Error>,
     /// Why no further signal will be submitted.
-    pub closed: Option<Closed>,
+    closed: Option<Closed>,
     refs: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Closed {
+enum Closed {
     Abandoned,
     BrokenPromise,
     ShutDown,
@@ -56,6 +56,10 @@ impl From<BadSignal> for Error {
 }
 
 impl Timeline {
+    pub fn is_abandoned(&self) -> bool {
+        self.closed.is_some_and(|why| why != Closed::ShutDown)
+    }
+
     fn check_signal(&self, requested: u64) -> Result<(), BadSignal> {
         // Counting issued signals makes the answer independent of how far the device has got.
         let current = self.issued.last_key_value().map_or(self.value, |(&value, _)| value);

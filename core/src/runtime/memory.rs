@@ -105,6 +105,8 @@ impl Locked<'_> {
                 if let Some(block) = self.find_or_grow(request, room)? {
                     return Ok(Ok(self.make_buffer(request, block)));
                 }
+                // The search let go of the lock, and nobody would wake a waiter for a loss that came meanwhile.
+                self.engine.check_device(device)?;
                 if may_wait && let Some(points) = self.freed_soon(request) {
                     return Ok(Err(Wants { points: points.into(), memory: true, ..Wants::default() }));
                 }

@@ -48,7 +48,7 @@ pub fn play(setup: &Setup, steps: &[Step]) -> Run {
     });
     let mut errors: Vec<_> = driver.errors().iter().map(ToString::to_string).collect();
     // A capture that the exit interrupts cannot be ended.
-    errors.retain(|error| exited.is_ok() || !error.ends_with("never ends"));
+    errors.retain(|error| exited.is_ok() || !error.contains("never ends"));
     assert!(errors.is_empty(), "{}", errors.join("\n"));
     let counts = driver.counts();
     assert_eq!((counts.invalid_calls, counts.calls_after_exit), (0, 0));
