@@ -1,8 +1,10 @@
 //! Builds operations, and refuses those that make no sense before the engine sees them.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
@@ -179,6 +181,62 @@ pub(super) fn check_lengths(from: usize, to: usize) -> Result<()> {
     }
 }
 
+/// The most arguments that a launch takes without a list that can grow.
+const FEW: usize = 16;
+
+/// Launches on a stream. Inlined, so that for a tuple of arguments the loop unrolls and their kinds are known.
+#[inline(always)]
+pub(super) fn launch(
+    stream: &Stream,
+    label: &Label,
+    kernel: &Kernel,
+    grid: Grid,
+    args: &[Arg<'_>],
+) -> Result<Completion> {
+    let (mut uses, mut arguments) = (ArrayVec::<Use, FEW>::new(), ArrayVec::<Argument<'_>, FEW>::new());
+    let mut usual = args.len() <= FEW && !grid.is_empty();
+    for arg in args.iter().take(FEW) {
+        arguments.push(match &arg.0 {
+            ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+            ArgKind::Buffer(access) => {
+                let used = access.view();
+                usual &= access.only.is_none()
+                    && access.bytes > 0
+                    && Arc::ptr_eq(stream.core(), &access.buffer.core)
+                    && used.region.memory.device() == stream.device()
+                    && used.region.offset & (stream.0.argument_alignment - 1) == 0;
+                uses.push(used);
+                Argument::Buffer(used.region, used.mode)
+            }
+        });
+    }
+    if !usual {
+        return Draft::new(stream, label).launch(kernel, grid, args);
+    }
+    let op = Submission { slot: stream.0.slot, label, uses: &uses, extra: None };
+    submit_launch(stream, op, kernel, &grid, &arguments)
+}
+
+fn submit_launch(
+    stream: &Stream,
+    op: Submission<'_>,
+    kernel: &Kernel,
+    grid: &Grid,
+    args: &[Argument<'_>],
+) -> Result<Completion> {
+    submit(stream, op, &mut BorrowedLaunch { kernel, loaded: RawKernel::new(stream.device(), 0), grid, args })
+}
+
+#[inline(always)]
+fn submit(stream: &Stream, op: Submission<'_>, payload: &mut impl Payload) -> Result<Completion> {
+    let core = stream.core();
+    let mut locked = core.lock()?;
+    let receipt = locked.submit(op, payload);
+    locked.settle();
+    locked.unlock();
+    Ok(Completion { receipt: receipt?, core: core.clone() })
+}
+
 /// An operation whose accesses have been checked.
 pub(super) struct Draft<'a> {
     pub stream: &'a Stream,
@@ -244,11 +302,8 @@ impl<'a> Draft<'a> {
         Submission { slot: self.stream.0.slot, label: self.label, uses: &self.uses, extra: self.extra.take() }
     }
 
-    #[inline]
     pub fn submit(&mut self, payload: &mut impl Payload) -> Result<Completion> {
-        let core = self.stream.core();
-        let receipt = core.enter(|locked| locked.submit(self.submission(), payload))?;
-        Ok(Completion { core: core.clone(), receipt })
+        submit(self.stream, self.submission(), payload)
     }
 
     pub fn launch(&mut self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<Completion> {
@@ -273,8 +328,7 @@ impl<'a> Draft<'a> {
         if grid.is_empty() {
             return self.submit(&mut Task::Nothing);
         }
-        let loaded = RawKernel::new(self.stream.device(), 0);
-        self.submit(&mut BorrowedLaunch { kernel, loaded, grid, args: &arguments })
+        submit_launch(self.stream, self.submission(), kernel, &grid, &arguments)
     }
 
     fn copy(&mut self, from: &Access<'_>, to: &Access<'_>) -> Result<Completion> {

@@ -5,8 +5,8 @@
 
 use std::any::Any;
 
-use super::clock::{Frontier, Point, Slot};
-use super::hazards::{Hazards, Touch};
+use super::clock::{Clock, Frontier, Point, Slot};
+use super::hazards::{Hazard, Hazards, Touch};
 use super::streams::Progress;
 use super::{BlockKey, BufferKey, Chore, Deps, Engine, Spans, TimelineKey, Use, Why};
 use crate::backend::RawMemory;
@@ -45,9 +45,10 @@ pub(super) struct Buffer {
     pub bytes: usize,
     pub device: u32,
     refs: u32,
-    /// The stream of the last use, and whether there has been more than one.
-    user: Option<Slot>,
-    crossed: bool,
+    /// A bit for each stream that has used it. Only a hint, so slots may share a bit.
+    users: u64,
+    /// It is known to have no inherited uses and no gate, and not to be frozen.
+    plain: bool,
     frozen: bool,
     lent: bool,
     pub whole_object: bool,
@@ -59,7 +60,52 @@ pub(super) struct Buffer {
     site: Site,
 }
 
+/// Collects what one operation must follow.
+struct Follower<'a> {
+    slot: Slot,
+    clock: &'a Clock,
+    finished: &'a Clock,
+    deps: &'a mut Deps,
+}
+
+impl Follower<'_> {
+    #[inline(always)]
+    fn follow(&mut self, earlier: Point, why: impl FnOnce() -> Why) {
+        if !self.clock.covers(earlier) && earlier.slot() != self.slot && !self.finished.covers(earlier) {
+            self.deps.add(earlier, why());
+        }
+    }
+
+    #[inline(always)]
+    fn for_hazards_of(&mut self, key: BufferKey) -> impl FnMut(Point, Hazard) {
+        #[inline(always)]
+        move |earlier, hazard| self.follow(earlier, || Why::Hazard(hazard, key))
+    }
+}
+
 impl Buffer {
+    /// Tracks any use. Says if it was noted among the hazards.
+    #[inline(never)]
+    fn track_slowly(&mut self, used: &Use, touch: Touch, follower: &mut Follower<'_>) -> bool {
+        if !self.plain {
+            self.inherited.forget(follower.finished);
+            self.inherited.visit(|earlier| follower.follow(earlier, || Why::Reuse(used.buffer)));
+            self.plain = self.inherited.is_empty() && self.gate.is_none() && !self.frozen;
+        }
+        let (finished, mut conflict) = (follower.finished, follower.for_hazards_of(used.buffer));
+        let range = if self.whole_object { 0..self.bytes } else { used.range() };
+        if used.fulfils {
+            self.hazards.keep_alive_for(touch.by);
+        } else if self.frozen {
+            self.hazards.peek(range, &mut conflict);
+        } else if range.len() == self.bytes {
+            self.hazards.touch_whole(touch, &mut conflict);
+        } else {
+            self.hazards.touch_part(range, touch, finished, &mut conflict);
+        }
+        !used.fulfils && !self.frozen
+    }
+
     pub fn describe(&self) -> String {
         match &self.name {
             Some(name) => format!("buffer `{name}`"),
@@ -128,8 +174,8 @@ impl Engine {
             bytes,
             device,
             refs: 1,
-            user: None,
-            crossed: false,
+            users: 0,
+            plain: false,
             frozen: false,
             lent: false,
             whole_object: pool.whole_objects(),
@@ -153,7 +199,7 @@ impl Engine {
             return;
         }
         let mut last = std::mem::take(&mut buffer.inherited);
-        buffer.hazards.last_uses(&self.finished, &mut last);
+        buffer.hazards.last_uses(&mut last);
         if buffer.frozen {
             // Its reads left no trace, so any stream may be reading it.
             self.frozen_buffers -= 1;
@@ -214,43 +260,26 @@ impl Engine {
     }
 
     /// Notes the uses of the operation at `point`, and finds what it must follow.
-    #[inline]
+    #[inline(always)]
     pub(super) fn track(&mut self, point: Point, uses: &[Use], tracked: &mut Tracked) {
-        let slot = point.slot();
-        let stream = &self.streams[slot.index()];
-        let finished = &self.finished;
-        let mut follow = |earlier: Point, why| {
-            if earlier.slot() != slot && !stream.clock.covers(earlier) && !finished.covers(earlier) {
-                tracked.deps.add(earlier, why);
-            }
-        };
+        let stream = &self.streams[point.slot().index()];
+        let (device, finished) = (stream.raw.device(), &self.finished);
+        let mut follower =
+            Follower { slot: point.slot(), clock: &stream.clock, finished, deps: &mut tracked.deps };
         for used in uses {
-            let key = used.buffer;
-            let buffer = &mut self.buffers[key];
-            if !buffer.inherited.is_empty() {
-                buffer.inherited.forget(finished);
-                buffer.inherited.points().for_each(|earlier| follow(earlier, Why::Reuse(key)));
-            }
-            if used.fulfils {
-                buffer.hazards.keep_alive_for(point);
-                continue;
-            }
-            tracked.gated |= buffer.gate.is_some();
-            let mut conflict = |earlier, hazard| follow(earlier, Why::Hazard(hazard, key));
-            let range = if buffer.whole_object { 0..buffer.bytes } else { used.range() };
-            if buffer.frozen {
-                buffer.hazards.peek(range, &mut conflict);
-                continue;
-            }
+            let buffer = &mut self.buffers[used.buffer];
             let writes = used.mode.writes();
-            let touch = Touch { by: point, writes, remote: buffer.device != stream.raw.device() };
-            if range.len() == buffer.bytes {
-                buffer.hazards.touch_whole(touch, &mut conflict);
+            let touch = Touch { by: point, writes, remote: buffer.device != device };
+            if buffer.plain && used.region.len == buffer.bytes {
+                buffer.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
             } else {
-                buffer.hazards.touch_part(range, touch, finished, &mut conflict);
+                tracked.gated |= buffer.gate.is_some() && !used.fulfils;
+                if !buffer.track_slowly(used, touch, &mut follower) {
+                    continue;
+                }
             }
-            buffer.crossed |= buffer.user.replace(slot).is_some_and(|previous| previous != slot);
-            tracked.shared_write |= writes & buffer.crossed;
+            buffer.users |= 1 << (point.slot().0 % 64);
+            tracked.shared_write |= writes & !buffer.users.is_power_of_two();
         }
     }
 
@@ -265,6 +294,7 @@ impl Engine {
         if buffer.lent {
             return Err(lent(buffer));
         }
+        buffer.plain = false;
         self.frozen_buffers += usize::from(!std::mem::replace(&mut buffer.frozen, true));
         Ok(())
     }

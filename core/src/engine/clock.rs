@@ -3,8 +3,6 @@
 //! Invariant: positions in a slot only rise, even when a new stream takes the slot over, so an old
 //! point never needs to be found and erased.
 
-use smallvec::SmallVec;
-
 /// The most streams that can be live at once.
 pub(crate) const MAX_STREAMS: usize = 1 << (64 - POSITION_BITS);
 const POSITION_BITS: u32 = 52;
@@ -43,7 +41,7 @@ impl Point {
 
 /// For each slot, the last position that something follows.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Clock(SmallVec<[u64; 4]>);
+pub(crate) struct Clock(Vec<u64>);
 
 impl Clock {
     #[inline]
@@ -59,10 +57,16 @@ impl Clock {
     #[inline]
     pub fn raise(&mut self, point: Point) {
         let index = point.slot().index();
-        if index >= self.0.len() {
-            self.0.resize(index + 1, 0);
+        match self.0.get_mut(index) {
+            Some(known) => *known = point.position().max(*known),
+            None => self.extend_to(point),
         }
-        self.0[index] = self.0[index].max(point.position());
+    }
+
+    #[cold]
+    fn extend_to(&mut self, point: Point) {
+        self.0.resize(point.slot().index(), 0);
+        self.0.push(point.position());
     }
 
     #[inline]
@@ -78,11 +82,7 @@ impl Clock {
     /// Copies `other` into the storage that this clock has already.
     #[inline]
     pub fn assign(&mut self, other: &Self) {
-        if self.0.len() == other.0.len() {
-            self.0.copy_from_slice(&other.0);
-        } else {
-            self.0.clone_from(&other.0);
-        }
+        self.0.clone_from(&other.0);
     }
 
     pub fn points(&self) -> impl Iterator<Item = Point> {
@@ -90,43 +90,73 @@ impl Clock {
     }
 }
 
+/// Slots below this have a place of their own in a frontier, which needs no search and no allocation.
+const NEAR: usize = 4;
+
 /// A sparse clock: the latest point on each of a few streams.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Frontier(SmallVec<[Point; 4]>);
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Frontier {
+    near: [u64; NEAR],
+    #[expect(clippy::box_collection, reason = "most frontiers have none, and each buffer has two frontiers")]
+    far: Option<Box<Vec<Point>>>,
+}
 
 impl Frontier {
     #[inline]
     pub fn add(&mut self, point: Point) {
-        match self.0.iter_mut().find(|known| known.slot() == point.slot()) {
+        match self.near.get_mut(point.slot().index()) {
+            Some(known) => *known = point.position().max(*known),
+            None => self.add_far(point),
+        }
+    }
+
+    fn add_far(&mut self, point: Point) {
+        let far = self.far.get_or_insert_default();
+        match far.iter_mut().find(|known| known.slot() == point.slot()) {
             Some(known) => *known = point.max(*known),
-            None => self.0.push(point),
+            None => far.push(point),
         }
     }
 
     #[inline]
     pub fn join(&mut self, other: &Self) {
-        other.points().for_each(|point| self.add(point));
+        other.visit(|point| self.add(point));
     }
 
     #[inline]
     pub fn forget(&mut self, finished: &Clock) {
-        if !self.0.is_empty() {
-            self.0.retain(|point| !finished.covers(*point));
+        for (position, &done) in self.near.iter_mut().zip(&finished.0) {
+            *position = if *position > done { *position } else { 0 };
+        }
+        if let Some(far) = &mut self.far {
+            far.retain(|point| !finished.covers(*point));
         }
     }
 
     #[inline]
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.near = [0; NEAR];
+        if let Some(far) = &mut self.far {
+            far.clear();
+        }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.near == [0; NEAR] && self.far.as_ref().is_none_or(|far| far.is_empty())
     }
 
-    #[inline]
+    /// As `points`, but faster, because it may also give points at position 0.
+    #[inline(always)]
+    pub fn visit(&self, mut visit: impl FnMut(Point)) {
+        (0..NEAR).for_each(|index| visit(Slot(index as u16).at(self.near[index])));
+        if let Some(far) = &self.far {
+            far.iter().copied().for_each(visit);
+        }
+    }
+
     pub fn points(&self) -> impl Iterator<Item = Point> + Clone {
-        self.0.iter().copied()
+        let near = (0..).zip(self.near).map(|(index, position)| Slot(index).at(position));
+        near.filter(|point| point.position() > 0).chain(self.far.iter().flat_map(|far| far.iter().copied()))
     }
 }

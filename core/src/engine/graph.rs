@@ -27,7 +27,7 @@ pub(crate) struct Held {
 
 impl Engine {
     /// Refuses an operation that cannot be accepted. Nothing after this can refuse it.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, slot: Slot, uses: &[Use], order: Option<&Order>) -> Result<()> {
         if self.failures.any_lost {
             self.check_device(self.streams[slot.index()].raw.device())?;
@@ -37,7 +37,7 @@ impl Engine {
     }
 
     /// Gives an operation its position and finds its hazards. `claim` or `hold` must follow.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, slot: Slot, uses: &[Use], tracked: &mut Tracked) -> Point {
         let stream = &mut self.streams[slot.index()];
         stream.submitted += 1;
@@ -47,12 +47,10 @@ impl Engine {
         point
     }
 
-    /// Takes the stream's turn for the operation just submitted, if it can be issued now.
-    #[inline]
+    /// Takes the stream's turn for the operation just submitted to an open stream, if it can be issued now.
+    #[inline(always)]
     pub fn claim(&mut self, slot: Slot, tracked: &Tracked, turn: Turn) -> bool {
-        let now = !tracked.gated
-            && self.is_open(slot)
-            && tracked.deps.0.iter().all(|dep| self.is_issued(dep.point));
+        let now = !tracked.gated && tracked.deps.0.iter().all(|dep| self.is_issued(dep.point));
         if now {
             self.streams[slot.index()].turn = turn;
         }
@@ -175,7 +173,6 @@ impl Engine {
     }
 
     /// Wakes the streams that were behind positions which are now issued.
-    #[inline]
     pub(super) fn release_followers(&mut self, slot: Slot) {
         loop {
             let stream = &mut self.streams[slot.index()];

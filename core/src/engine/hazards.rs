@@ -36,17 +36,17 @@ struct Uses {
 }
 
 impl Uses {
-    #[inline]
+    #[inline(always)]
     fn conflicts(&self, writes: bool, follow: &mut impl FnMut(Point, Hazard)) {
         if writes {
             follow(self.write, Hazard::WriteAfterWrite);
-            self.reads.points().for_each(|read| follow(read, Hazard::WriteAfterRead));
+            self.reads.visit(|read| follow(read, Hazard::WriteAfterRead));
         } else {
             follow(self.write, Hazard::ReadAfterWrite);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, touch: Touch) {
         if !touch.writes {
             return self.reads.add(touch.by);
@@ -76,20 +76,26 @@ pub(crate) struct Hazards {
 }
 
 impl Hazards {
-    #[inline]
+    #[inline(always)]
     pub fn touch_whole(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
         self.whole.conflicts(touch.writes, follow);
-        if let Some(parts) = &self.parts {
-            let hazard = if touch.writes { Hazard::WriteAfterWrite } else { Hazard::ReadAfterWrite };
-            parts.writes.points().for_each(|write| follow(write, hazard));
-            if touch.writes {
-                parts.reads.points().for_each(|read| follow(read, Hazard::WriteAfterRead));
-                if !touch.remote {
-                    self.parts = None;
-                }
-            }
+        if self.parts.is_some() {
+            self.touch_all_parts(touch, follow);
         }
         self.whole.note(touch);
+    }
+
+    #[inline(never)]
+    fn touch_all_parts(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
+        let Some(parts) = &self.parts else { return };
+        let hazard = if touch.writes { Hazard::WriteAfterWrite } else { Hazard::ReadAfterWrite };
+        parts.writes.visit(|write| follow(write, hazard));
+        if touch.writes {
+            parts.reads.visit(|read| follow(read, Hazard::WriteAfterRead));
+            if !touch.remote {
+                self.parts = None;
+            }
+        }
     }
 
     pub fn touch_part(
@@ -135,18 +141,14 @@ impl Hazards {
         self.whole.reads.add(point);
     }
 
-    /// Adds every use that has not finished to `last`.
+    /// Adds the last use on every stream to `last`.
     #[inline]
-    pub fn last_uses(&self, finished: &Clock, last: &mut Frontier) {
-        let mut add = |point| {
-            if !finished.covers(point) {
-                last.add(point);
-            }
-        };
-        add(self.whole.write);
-        self.whole.reads.points().for_each(&mut add);
+    pub fn last_uses(&self, last: &mut Frontier) {
+        last.add(self.whole.write);
+        last.join(&self.whole.reads);
         if let Some(parts) = &self.parts {
-            parts.writes.points().chain(parts.reads.points()).for_each(add);
+            last.join(&parts.writes);
+            last.join(&parts.reads);
         }
     }
 

@@ -29,6 +29,21 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    #[inline]
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            point: Point::default(),
+            stream: RawStream::new(0, 0),
+            waits: SmallVec::new(),
+            record: Record::No,
+            skip: None,
+            silent: false,
+            kind,
+            pinned: SmallVec::new(),
+            spare: None,
+        }
+    }
+
     /// Whether an error from the work is the driver's word. A closure may pass on one from any device.
     pub fn is_drivers_own(&self) -> bool {
         !matches!(self.kind, Kind::Run | Kind::Defer)
@@ -44,9 +59,8 @@ pub(crate) struct Issued {
 
 impl Engine {
     /// A stream that needs an event before the next operation on `slot` can be planned.
-    #[inline]
     pub fn missing_mark(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) -> Option<Slot> {
-        if tracked.deps.0.is_empty() && !may_block || self.streams[slot.index()].lost_after.is_some() {
+        if self.streams[slot.index()].lost_after.is_some() {
             return None;
         }
         let mut waits = false;
@@ -63,30 +77,22 @@ impl Engine {
         (blocks && self.lacks_mark(self.last_issued(slot))).then_some(slot)
     }
 
-    /// Plans the next operation on `slot`. No mark is missing, and `finish` must follow.
-    #[inline]
-    pub fn plan(&mut self, slot: Slot, label: &Label, uses: &[Use], tracked: &Tracked, kind: Kind) -> Plan {
+    /// Plans the next operation on `slot`, in place of a new plan. No mark is missing, and `finish` must follow.
+    #[inline(always)]
+    pub fn plan(&mut self, plan: &mut Plan, slot: Slot, label: &Label, uses: &[Use], tracked: &Tracked) {
         let stream = &mut self.streams[slot.index()];
         stream.labels.push_back((label.name.clone(), label.site));
-        let mut plan = Plan {
-            point: slot.at(stream.issued + 1),
-            stream: stream.raw,
-            waits: SmallVec::new(),
-            record: Record::No,
-            skip: None,
-            silent: stream.lost_after.is_some(),
-            kind,
-            pinned: SmallVec::new(),
-            spare: None,
-        };
+        (plan.point, plan.stream) = (slot.at(stream.issued + 1), stream.raw);
+        let kind = plan.kind;
         if self.poisoned_buffers > 0 || self.failures.any_lost {
             plan.skip = self.inherited_failure(slot, uses);
+            plan.silent = self.streams[slot.index()].lost_after.is_some();
             if plan.silent {
-                return plan;
+                return;
             }
         }
         if !tracked.deps.0.is_empty() {
-            self.choose_waits(&mut plan, &tracked.deps.0);
+            self.choose_waits(plan, &tracked.deps.0);
         }
         if label.may_block {
             self.blocking.add(plan.point);
@@ -94,9 +100,8 @@ impl Engine {
         // The host will wait for a download, and should not have to wait for what comes after it too.
         let likely_wanted = tracked.shared_write || matches!(kind, Kind::Copy | Kind::Upload);
         if self.wants_mark(plan.point, likely_wanted) || kind == Kind::Download {
-            self.demand_mark(&mut plan);
+            self.demand_mark(plan);
         }
-        plan
     }
 
     /// Adds what only a held operation can have to its plan.
@@ -114,7 +119,7 @@ impl Engine {
         (plan.record, plan.spare) = self.take_spare(plan.stream.device() as usize);
     }
 
-    #[inline]
+    #[inline(never)]
     fn choose_waits(&mut self, plan: &mut Plan, deps: &[Dep]) {
         let slot = plan.point.slot();
         let mut needed: SmallVec<[(&Dep, u64, MarkKey); 4]> = SmallVec::new();
@@ -140,7 +145,7 @@ impl Engine {
     }
 
     /// The operation is issued. Returns its failure, if it has one. `pass_turn` must follow.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, plan: &Plan, label: &Label, uses: &[Use], issued: Issued) -> Option<Error> {
         let slot = plan.point.slot();
         // Only now, because an event recorded meanwhile may have come before the waits.
@@ -148,7 +153,9 @@ impl Engine {
             self.follow_mark(slot, key);
             self.unpin(key);
         }
-        self.streams[slot.index()].issued = plan.point.position();
+        let stream = &mut self.streams[slot.index()];
+        stream.issued = plan.point.position();
+        stream.clock.raise(plan.point);
         if plan.record != Record::No
             && let Some(key) = self.store_event(plan.spare, issued.event)
         {
@@ -207,11 +214,12 @@ impl Engine {
     }
 
     /// Gives up the stream's turn.
-    #[inline]
+    #[inline(always)]
     pub fn pass_turn(&mut self, slot: Slot) {
         let stream = &mut self.streams[slot.index()];
         stream.turn = Turn::Clear;
         let (watched, lost, more) = (stream.watched, stream.lost_after.is_some(), !stream.held.is_empty());
+        let followed = !stream.followers.is_empty();
         if watched {
             stream.watched = false;
             self.changed();
@@ -222,6 +230,8 @@ impl Engine {
         if more {
             self.advance(slot);
         }
-        self.release_followers(slot);
+        if followed {
+            self.release_followers(slot);
+        }
     }
 }

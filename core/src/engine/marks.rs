@@ -78,15 +78,11 @@ impl Engine {
     /// Prepares an event for all that is issued on a stream. `finish_late_mark` must follow.
     pub fn begin_late_mark(&mut self, slot: Slot) -> LateMark {
         let (record, spare) = self.take_spare(self.streams[slot.index()].device());
+        let mut clock = spare.map(|key| std::mem::take(&mut self.marks[key].clock)).unwrap_or_default();
         let stream = &mut self.streams[slot.index()];
         stream.recorders += 1;
-        LateMark {
-            stream: stream.raw,
-            record,
-            point: slot.at(stream.issued),
-            clock: stream.clock.clone(),
-            spare,
-        }
+        clock.assign(&stream.clock);
+        LateMark { stream: stream.raw, record, point: slot.at(stream.issued), clock, spare }
     }
 
     pub fn finish_late_mark(&mut self, late: LateMark, event: Option<RawEvent>) {
@@ -132,7 +128,6 @@ impl Engine {
 
     #[inline]
     pub(super) fn publish(&mut self, key: MarkKey, point: Point) {
-        self.marks[key].clock.raise(point);
         let stream = &mut self.streams[point.slot().index()];
         stream.marks.push_back((point.position(), key));
         stream.marked = point.position();
@@ -226,7 +221,7 @@ impl Engine {
     ///
     /// An event after each operation costs driver calls, while a late one makes its consumer wait for
     /// unrelated work. So events thin out for as long as no consumer is hurt.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wants_mark(&mut self, point: Point, likely_wanted: bool) -> bool {
         let stream = &mut self.streams[point.slot().index()];
         let unmarked = point.position() - stream.marked;

@@ -86,7 +86,7 @@ pub(crate) struct Dep {
 pub(crate) struct Deps(pub SmallVec<[Dep; 4]>);
 
 impl Deps {
-    #[inline]
+    #[inline(never)]
     pub fn add(&mut self, point: Point, why: Why) {
         match self.0.iter_mut().find(|dep| dep.point.slot() == point.slot()) {
             Some(dep) if dep.point < point => *dep = Dep { point, why },

@@ -21,9 +21,9 @@ const LEAST_GROWTH: usize = 64 << 20;
 /// A pool of `r` bytes grows by the square root of `r` times this. That wastes the least for a given number of
 /// driver allocations: the step is 7% of 2.5 GiB and 3% of 13 GiB.
 const GROWTH_SCALE: u128 = 12 << 20;
-/// Cached blocks fragment a pool, so a search merges them first, unless they come to no more than this or the
-/// whole pool is small. Merging every time would keep a loop over a few sizes from ever hitting the cache.
-const HARMLESS_CACHE: usize = 8 << 20;
+/// A cache or a pool of at most this size is too small to be worth defragmenting.
+const SMALL_CACHE: usize = 8 << 20;
+const SMALL_POOL: usize = 256 << 20;
 /// How many blocks of one list are tried for one that the stream already follows.
 const TRIES: usize = 8;
 /// The exact-size cache is emptied when it has this many sizes.
@@ -48,7 +48,7 @@ enum List {
 
 impl List {
     fn of(unfinished: &Frontier, progress: Progress<'_>) -> Self {
-        let follows_all = |&slot: &Slot| unfinished.points().all(|used| progress.follows(slot, used));
+        let follows_all = |&slot: &Slot| progress.follows_all(slot, unfinished);
         match unfinished.points().map(Point::slot).find(follows_all) {
             Some(slot) => Self::Stream(slot),
             None if unfinished.is_empty() => Self::Anyone,
@@ -170,8 +170,7 @@ impl Pool {
         }
         let size = self.block_size(bytes);
         if let Some(cached) = self.cache.get_mut(&size) {
-            let usable =
-                |key: &BlockKey| self.blocks[*key].uses.points().all(|used| progress.follows(slot, used));
+            let usable = |key: &BlockKey| progress.follows_all(slot, &self.blocks[*key].uses);
             if let Some(from_top) = cached.iter().rev().take(TRIES).position(usable) {
                 self.cached_bytes -= size;
                 return Some(cached.swap_remove(cached.len() - 1 - from_top));
@@ -189,7 +188,7 @@ impl Pool {
     ) -> Option<BlockKey> {
         if search != Search::Quick {
             self.tidy(progress);
-        } else if self.cached_bytes > HARMLESS_CACHE && self.stats.reserved_bytes > 2 * LEAST_GROWTH {
+        } else if !self.can_afford_cache() {
             self.empty_cache(progress);
         }
         let mut best = [List::Stream(slot), List::Anyone]
@@ -197,8 +196,7 @@ impl Pool {
             .filter_map(|list| self.fits(list, bytes).next())
             .min();
         if best.is_none() && search != Search::Quick {
-            let follows =
-                |fit: &Fit| self.blocks[fit.key].uses.points().all(|used| progress.follows(slot, used));
+            let follows = |fit: &Fit| progress.follows_all(slot, &self.blocks[fit.key].uses);
             best = self.lists().filter_map(|list| self.fits(list, bytes).take(TRIES).find(follows)).min();
         }
         if best.is_none() && search == Search::BehindWait {
@@ -213,6 +211,15 @@ impl Pool {
         self.unlist(key);
         self.split(key, self.block_size(bytes), progress);
         Some(key)
+    }
+
+    /// Cached blocks fragment a pool by up to a quarter, so a search merges them first. But merging every time
+    /// would keep a loop over a few sizes from ever hitting the cache, so they stay where that costs little.
+    fn can_afford_cache(&self) -> bool {
+        let MemoryStats { reserved_bytes, peak_live_bytes, .. } = self.stats;
+        self.cached_bytes <= SMALL_CACHE
+            || reserved_bytes <= SMALL_POOL
+            || reserved_bytes / 4 * 3 >= peak_live_bytes
     }
 
     /// The blocks of one list that can hold `bytes`, smallest first.

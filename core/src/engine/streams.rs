@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::clock::{Clock, MAX_STREAMS, Point, Slot};
+use super::clock::{Clock, Frontier, MAX_STREAMS, Point, Slot};
 use super::failure::Footprint;
 use super::host_pool::HostBlock;
 use super::{Chore, Dep, Engine, HeldKey, MarkKey, ThreadToken, TimelineKey, TransferKey, watch};
@@ -57,7 +57,7 @@ pub(super) struct Stream {
     pub turn: Turn,
     pub submitted: u64,
     pub issued: u64,
-    /// What the last issued operation follows on other streams.
+    /// The last issued operation, and all that it follows.
     pub clock: Clock,
     /// A thread waits for the turn to change.
     pub watched: bool,
@@ -270,7 +270,14 @@ pub(super) struct Progress<'a> {
 
 impl Progress<'_> {
     #[inline]
+    pub fn follows_all(&self, slot: Slot, points: &Frontier) -> bool {
+        let mut all = true;
+        points.visit(|point| all &= point.position() == 0 || self.follows(slot, point));
+        all
+    }
+
+    #[inline]
     pub fn follows(&self, slot: Slot, point: Point) -> bool {
-        point.slot() == slot || self.finished.covers(point) || self.streams[slot.index()].clock.covers(point)
+        self.streams[slot.index()].clock.covers(point) || self.finished.covers(point) || point.slot() == slot
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Outlet<'a> {
 }
 
 impl Outlet<'_> {
-    #[inline]
+    #[inline(always)]
     fn send(&self, work: Work<'_>) -> Sent {
         let Self { stream, waits, record, label, uses, .. } = *self;
         let (name, location, takes) = (&*label.name, label.site, label.takes);
@@ -85,7 +85,7 @@ pub(crate) trait Payload {
     fn kind(&self) -> Kind;
 
     /// A last chance to refuse the operation. May let go of the lock.
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self, _locked: &mut Locked<'_>) -> Result<()> {
         Ok(())
     }
@@ -93,11 +93,11 @@ pub(crate) trait Payload {
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent;
 
     /// Drops whatever is the user's, whether or not it was sent. Called without the lock.
-    #[inline]
+    #[inline(always)]
     fn discard(&mut self) {}
 
     /// What the engine must keep once the work is issued.
-    #[inline]
+    #[inline(always)]
     fn remains(&mut self) -> Option<Task> {
         None
     }
@@ -162,25 +162,25 @@ pub(crate) struct BorrowedLaunch<'a> {
     pub kernel: &'a Kernel,
     /// Only its device means anything until `prepare`.
     pub loaded: RawKernel,
-    pub grid: Grid,
+    pub grid: &'a Grid,
     pub args: &'a [Argument<'a>],
 }
 
 impl Payload for BorrowedLaunch<'_> {
-    #[inline]
+    #[inline(always)]
     fn kind(&self) -> Kind {
         Kind::Launch
     }
 
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self, locked: &mut Locked<'_>) -> Result<()> {
         self.loaded = locked.load(self.kernel, self.loaded.device())?;
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent {
-        let Self { kernel, loaded, grid, args } = *self;
+        let Self { kernel, loaded, grid: &grid, args } = *self;
         outlet.send(Work::Launch { kernel, loaded, grid, args })
     }
 
@@ -192,7 +192,7 @@ impl Payload for BorrowedLaunch<'_> {
         let launch = Launch {
             kernel: self.kernel.clone(),
             loaded: self.loaded,
-            grid: self.grid,
+            grid: *self.grid,
             args: args.collect(),
         };
         Task::Plain(Repeatable::Launch(Box::new(launch)))

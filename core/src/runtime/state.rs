@@ -101,7 +101,7 @@ impl Core {
 impl Deref for Core {
     type Target = Shared;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &Shared {
         &self.0
     }
@@ -115,7 +115,7 @@ impl Drop for Core {
 
 impl Shared {
     /// Fails in a forked child, where the lock may belong to a thread that no longer exists.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Result<Locked<'_>> {
         if let Some(gate) = &self.gate {
             gate.check_not_forked()?;
@@ -124,16 +124,17 @@ impl Shared {
     }
 
     /// Carries out one of the user's calls, and then whatever that made due.
-    #[inline]
+    #[inline(always)]
     pub fn enter<T>(&self, call: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
         let mut locked = self.lock()?;
         let result = call(&mut locked);
         locked.settle();
+        locked.unlock();
         result
     }
 
     /// Does the bookkeeping of a `Drop`: no wait, no driver call and no new thread (P5).
-    #[inline]
+    #[inline(always)]
     pub fn on_drop(&self, note: impl FnOnce(&mut Locked<'_>)) {
         let Ok(mut locked) = self.lock() else { return };
         note(&mut locked);
@@ -141,6 +142,7 @@ impl Shared {
         if self.simulated && locked.engine.needs_attention && locked.engine.watch.has_futures() {
             locked.engine.wake_all();
         }
+        locked.unlock();
     }
 }
 
@@ -153,33 +155,42 @@ pub(crate) struct Locked<'a> {
 impl Deref for Locked<'_> {
     type Target = State;
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &State {
         self.guard.as_ref().expect("the lock is held")
     }
 }
 
 impl DerefMut for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut State {
         self.guard.as_mut().expect("the lock is held")
     }
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.release();
     }
 }
 
 impl<'a> Locked<'a> {
-    #[inline]
+    #[inline(always)]
     fn release(&mut self) {
         if self.guard.as_ref().is_some_and(|state| state.engine.epoch != state.announced) {
             self.release_and_announce();
         }
-        self.guard = None;
+        if let Some(guard) = self.guard.take() {
+            drop(guard);
+        }
+    }
+
+    /// As dropping it, but sure to be inlined.
+    #[inline(always)]
+    pub fn unlock(mut self) {
+        self.release();
+        std::mem::forget(self);
     }
 
     #[cold]
@@ -207,38 +218,46 @@ impl<'a> Locked<'a> {
         self.rouse_helpers();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unlocked<T>(&mut self, call: impl FnOnce() -> T) -> T {
         self.release();
         let result = call();
-        self.guard = Some(sync::lock(&self.shared.state));
+        self.relock();
         result
+    }
+
+    #[inline(always)]
+    fn relock(&mut self) {
+        // The old value is `None`, and forgetting it keeps its drop off the launch path.
+        std::mem::forget(self.guard.replace(sync::lock(&self.shared.state)));
     }
 
     /// Calls the driver without the lock, unless the runtime is closed. The exit hook and `shutdown` wait for
     /// the call, and see whatever the caller does with its result before it next lets go of the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn driver<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> Result<T> {
         self.check_running()?;
         Ok(self.driver_unchecked(call))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn driver_unchecked<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> T {
         let driver = Driver::new(self.shared);
         self.begin_call();
-        let result = self.unlocked(|| call(driver));
+        self.release();
+        let result = call(driver);
+        self.relock();
         self.end_call();
         result
     }
 
     /// Makes `shutdown` and the exit hook wait until `end_call`.
-    #[inline]
+    #[inline(always)]
     pub fn begin_call(&mut self) {
         self.calls += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end_call(&mut self) {
         self.calls -= 1;
         if self.calls_awaited && self.calls == 0 {
@@ -276,13 +295,13 @@ impl<'a> Locked<'a> {
     }
 
     /// Refuses new work once shutdown has begun.
-    #[inline]
+    #[inline(always)]
     pub fn check_open(&self) -> Result<()> {
         if self.phase == Phase::Open { Ok(()) } else { Err(self.closed()) }
     }
 
     /// Refuses to go on once the driver is out of reach.
-    #[inline]
+    #[inline(always)]
     pub fn check_running(&self) -> Result<()> {
         if self.phase <= Phase::Closing { Ok(()) } else { Err(self.closed()) }
     }

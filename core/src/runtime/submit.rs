@@ -80,20 +80,31 @@ impl Locked<'_> {
         Ok(loaded)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
         payload.prepare(self)?;
-        let plain = op.extra.is_none() && self.phase == Phase::Open && self.captures.is_empty();
-        if !(plain && self.engine.is_open(op.slot)) {
-            if self.is_capturing() {
-                return self.capture_operation(op, payload);
-            }
-            if op.extra.as_ref().is_some_and(|extra| !extra.captured.is_empty()) {
-                return Err(Error::invalid("a captured operation can be followed only inside its capture"));
-            }
-            let signals = op.extra.as_ref().is_some_and(|extra| !extra.order.signals.is_empty());
-            self.admit(op.slot, !(signals && payload.kind() == Kind::Nothing))?;
+        let state = &mut **self;
+        if op.extra.is_some()
+            || state.phase != Phase::Open
+            || !state.captures.is_empty()
+            || !state.engine.is_open(op.slot)
+        {
+            return self.submit_slowly(op, payload);
         }
+        state.engine.check(op.slot, op.uses, None)?;
+        Ok(self.take(op, true, payload))
+    }
+
+    #[inline(never)]
+    fn submit_slowly(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
+        if self.is_capturing() {
+            return self.capture_operation(op, payload);
+        }
+        if op.extra.as_ref().is_some_and(|extra| !extra.captured.is_empty()) {
+            return Err(Error::invalid("a captured operation can be followed only inside its capture"));
+        }
+        let signals = op.extra.as_ref().is_some_and(|extra| !extra.order.signals.is_empty());
+        self.admit(op.slot, !(signals && payload.kind() == Kind::Nothing))?;
         self.engine.check(op.slot, op.uses, op.extra.as_ref().map(|extra| &extra.order))?;
         Ok(self.accept(op, payload))
     }
@@ -124,31 +135,56 @@ impl Locked<'_> {
     }
 
     /// Takes an operation that has passed every check.
-    #[inline]
     pub fn accept(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Receipt {
-        let Submission { slot, label, uses, extra } = op;
-        let kind = payload.kind();
-        let mut tracked = Tracked::default();
-        let point = self.engine.submit(slot, uses, &mut tracked);
+        let open = op.extra.is_none() && self.engine.is_open(op.slot);
+        self.take(op, open, payload)
+    }
+
+    /// `open` says that nothing but its accesses could hold the operation back.
+    #[inline(always)]
+    fn take(&mut self, op: Submission<'_>, open: bool, payload: &mut impl Payload) -> Receipt {
+        let (kind, mut tracked) = (payload.kind(), Tracked::default());
+        let Submission { slot, label, uses, .. } = op;
+        let engine = &mut self.engine;
+        let point = engine.submit(slot, uses, &mut tracked);
         let turn = if kind == Kind::Run { Turn::Running(this_thread()) } else { Turn::Issuing };
-        if extra.is_some() || kind == Kind::Defer || !self.engine.claim(slot, &tracked, turn) {
-            let order = extra.map(|extra| extra.order).unwrap_or_default();
-            let outcome = self.engine.hold(point, label.clone(), uses, tracked, order, payload.detach());
-            if kind == Kind::Run && self.await_turns(&[point]).is_ok() {
-                let held = self.engine.take_front(slot, turn);
-                let plan = self.plan_held(slot, &held);
-                self.carry_out_held(&plan, held, payload);
-            }
-            return Receipt { point, fate: Fate::Pending(outcome) };
+        if !(open && kind != Kind::Defer && engine.claim(slot, &tracked, turn)) {
+            return self.hold(point, op, &mut tracked, payload);
         }
         self.record_missing_marks(slot, &tracked, label.may_block);
-        let plan = self.engine.plan(slot, label, uses, &tracked, kind);
+        let mut plan = Plan::new(kind);
+        self.engine.plan(&mut plan, slot, label, uses, &tracked);
         let failure = self.carry_out(&plan, label, uses, &[], payload);
         self.engine.pass_turn(slot);
         Receipt {
             point,
             fate: failure.map_or(Fate::Issued, |error| Fate::Pending(Outcome::new(error.into()))),
         }
+    }
+
+    #[inline(never)]
+    fn hold(
+        &mut self,
+        point: Point,
+        op: Submission<'_>,
+        tracked: &mut Tracked,
+        payload: &mut impl Payload,
+    ) -> Receipt {
+        let (kind, order) = (payload.kind(), op.extra.map(|extra| extra.order).unwrap_or_default());
+        let outcome = self.engine.hold(
+            point,
+            op.label.clone(),
+            op.uses,
+            std::mem::take(tracked),
+            order,
+            payload.detach(),
+        );
+        if kind == Kind::Run && self.await_turns(&[point]).is_ok() {
+            let held = self.engine.take_front(op.slot, Turn::Running(this_thread()));
+            let plan = self.plan_held(op.slot, &held);
+            self.carry_out_held(&plan, held, payload);
+        }
+        Receipt { point, fate: Fate::Pending(outcome) }
     }
 
     /// Waits until the held operations that this thread will issue are all ready. If that can never be, they
@@ -161,9 +197,11 @@ impl Locked<'_> {
         waited.inspect_err(|error| points.iter().for_each(|&point| self.engine.cancel(point, error.clone())))
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_missing_marks(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) {
-        if let Some(source) = self.engine.missing_mark(slot, tracked, may_block) {
+        if (may_block || !tracked.deps.0.is_empty())
+            && let Some(source) = self.engine.missing_mark(slot, tracked, may_block)
+        {
             self.record_marks_from(source, slot, tracked, may_block);
         }
     }
@@ -202,7 +240,8 @@ impl Locked<'_> {
 
     pub(super) fn plan_held(&mut self, slot: Slot, held: &Held) -> Plan {
         self.record_missing_marks(slot, &held.tracked, held.label.may_block);
-        let mut plan = self.engine.plan(slot, &held.label, &held.uses, &held.tracked, held.task.kind());
+        let mut plan = Plan::new(held.task.kind());
+        self.engine.plan(&mut plan, slot, &held.label, &held.uses, &held.tracked);
         self.engine.plan_held(&mut plan, held);
         plan
     }
@@ -214,7 +253,7 @@ impl Locked<'_> {
     }
 
     /// Sends a planned operation to the driver, and returns its failure, if it has one.
-    #[inline]
+    #[inline(always)]
     fn carry_out(
         &mut self,
         plan: &Plan,
@@ -224,19 +263,24 @@ impl Locked<'_> {
         payload: &mut impl Payload,
     ) -> Option<Error> {
         // The exit hook loses every device, and `shutdown` waits for every turn: the plan knows the phase.
-        let (mut issued, fatal) = self.driver_unchecked(|driver| {
-            let Plan { stream, record, ref waits, .. } = *plan;
-            let outlet = Outlet { driver, stream, waits, record, label, uses, capturing: false };
-            let sent = match &plan.skip {
-                None => payload.send(&outlet),
-                Some(error) => Err(error.clone()),
-            };
-            payload.discard();
-            match sent {
-                Ok(event) => (Issued { event, failure: None }, None),
-                Err(error) => recover(plan, &outlet, error),
-            }
-        });
+        let (mut issued, mut fatal) = (Issued::default(), None);
+        self.driver_unchecked(
+            #[inline(always)]
+            |driver| {
+                let Plan { stream, record, ref waits, .. } = *plan;
+                let outlet = Outlet { driver, stream, waits, record, label, uses, capturing: false };
+                let sent = match &plan.skip {
+                    None => payload.send(&outlet),
+                    Some(error) => Err(error.clone()),
+                };
+                payload.discard();
+                match sent {
+                    Ok(None) => {}
+                    Ok(event) => issued.event = event,
+                    Err(error) => (issued, fatal) = recover(plan, &outlet, error),
+                }
+            },
+        );
         if let Some(error) = fatal {
             self.engine.lose_device(plan.stream.device(), error, Some(plan.point.slot()));
         }
