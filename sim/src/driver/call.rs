@@ -132,7 +132,7 @@ impl Drop for Call<'_> {
             self.exit();
         }
         // Dropping a body runs user code, which may come back to the driver.
-        let litter = std::mem::take(&mut self.litter);
+        let litter = (!self.litter.is_empty()).then(|| std::mem::take(&mut self.litter));
         drop(self.leave());
         drop(litter);
     }

@@ -47,11 +47,13 @@ impl State {
         &mut self,
         header: Header<'_>,
         joins: Option<(Name, u32)>,
-        accesses: impl Iterator<Item = (Mode, Span)>,
+        spans: impl Iterator<Item = (Mode, Span)>,
     ) -> Result<Statement> {
         let stream = self.open_stream(header.stream)?;
-        let accesses =
-            accesses.map(|(mode, span)| Ok((mode, self.conflicts_on(span)?))).collect::<Result<_>>()?;
+        let mut accesses = Vec::with_capacity(spans.size_hint().1.unwrap_or(0));
+        for (mode, span) in spans {
+            accesses.push((mode, self.conflicts_on(span)?));
+        }
         let label = self.witness.label(header.label);
         Ok(Statement::Launch { stream, label, joins, accesses, takes_ns: header.takes_ns })
     }

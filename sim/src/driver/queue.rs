@@ -90,6 +90,11 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    /// Has room for a short run from the start, since nodes are large to move.
+    pub fn new() -> Self {
+        Self { nodes: SlotMap::with_capacity_and_key(128), ..Self::default() }
+    }
+
     /// Adds a command that is held until [`Self::unblock`].
     pub fn add(&mut self, work: Work, device: u32, lane: u32, takes_ns: u64) -> NodeKey {
         self.nodes.insert(Node { work, device, lane, takes_ns, blockers: 1, ..Node::default() })

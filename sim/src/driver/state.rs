@@ -79,7 +79,7 @@ impl State {
             stalls: Vec::new(),
             watched: FxHashMap::default(),
             blocks: Blocks::new(),
-            queue: Queue::default(),
+            queue: Queue::new(),
             scheduler: Scheduler::new(options.schedule, options.seed),
             faults: Faults::new(options.faults, options.seed),
             witness: Witness::new(options.checked, options.record),

@@ -16,6 +16,9 @@ pub(crate) type Site = Option<&'static Location<'static>>;
 /// program that numbers its operations would otherwise fill memory with them.
 const MAX_SPELLINGS: usize = 1 << 14;
 
+/// Room for the statements of a short run, of which the explorer makes thousands.
+const SHORT_RUN: usize = 256;
+
 pub(crate) struct Witness {
     pub names: Names,
     pub checker: Option<Checker>,
@@ -37,7 +40,7 @@ impl Witness {
         Self {
             names: Names::new(),
             checker: checked.then(Checker::new),
-            recorded: record.then(Vec::new),
+            recorded: record.then(|| Vec::with_capacity(SHORT_RUN)),
             sink: None,
             site: None,
             sites: Vec::new(),
@@ -54,13 +57,19 @@ impl Witness {
         }
         let has_room = self.spellings.len() < MAX_SPELLINGS || self.recorded.is_some() || self.sink.is_some();
         let name = (has_room && !text.is_empty()).then(|| self.names.intern(text))?;
-        self.spellings.insert(name);
+        if self.recorded.is_none() {
+            self.spellings.insert(name);
+        }
         Some(name)
     }
 
     /// A name for a new object, as near to `hint` as can be.
     pub fn name(&mut self, hint: &str, noun: &str) -> Name {
-        let hint = if self.label(hint).is_some() { hint } else { noun };
+        let hint = if (self.recorded.is_some() && !hint.is_empty()) || self.label(hint).is_some() {
+            hint
+        } else {
+            noun
+        };
         self.names.acquire(hint)
     }
 
