@@ -29,3 +29,8 @@ pub use stall::Stall;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/from-cudarc.md")]
 struct FromCudarc;
+
+/// Compiles and runs the code on the simulator's page.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/simulator.md")]
+struct Simulator;
