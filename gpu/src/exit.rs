@@ -90,6 +90,8 @@ fn watch_forks() {
     {
         extern "C" fn in_child() {
             gates().for_each(ExitGate::forked);
+            // Their holders were not copied, so the child's exit must not wait for them.
+            PASSES.store(0, Ordering::Relaxed);
         }
         // SAFETY: The handler only loads and stores atomics, which is allowed after a fork.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };

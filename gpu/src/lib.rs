@@ -29,6 +29,7 @@ mod error;
 mod exit;
 mod fill;
 mod host;
+mod life;
 #[cfg(feature = "opencl")]
 mod opencl;
 mod programs;

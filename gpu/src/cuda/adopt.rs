@@ -20,7 +20,8 @@ impl Cuda {
     ///
     /// # Safety
     ///
-    /// Each is a `CUcontext` that stays alive until the runtime has been shut down and its pinned memory dropped.
+    /// Each is a `CUcontext` that stays alive until the runtime has been shut down and its pinned memory dropped,
+    /// and for as long as any cudarc handle that was cloned inside `run`.
     pub unsafe fn from_contexts(contexts: &[*mut c_void]) -> Result<Self> {
         if contexts.iter().any(|context| context.is_null()) {
             return Err(invalid("a CUDA context to adopt is null"));
@@ -37,7 +38,8 @@ impl Cuda {
     ///
     /// # Safety
     ///
-    /// The stream stays alive until the runtime has been shut down.
+    /// The stream stays alive until the runtime has been shut down, and for as long as any cudarc handle to it
+    /// that was cloned inside `run`.
     pub unsafe fn adopt_stream(
         runtime: &Runtime,
         name: &str,

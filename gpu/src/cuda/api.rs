@@ -26,7 +26,7 @@ functions! {
     cuInit cuGetErrorName cuGetErrorString
     cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceGetAttribute cuDeviceCanAccessPeer
     cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
-    cuCtxGetCurrent cuCtxSetCurrent cuCtxGetDevice cuCtxEnablePeerAccess
+    cuCtxGetCurrent cuCtxSetCurrent cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxEnablePeerAccess
     cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamWaitEvent
     cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize cuEventDestroy_v2
     cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost

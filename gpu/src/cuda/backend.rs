@@ -15,6 +15,7 @@ use tidelock::{Kernel, Result};
 use super::api::{self, cu};
 use super::stream::StreamState;
 use super::{Cuda, kernel, submit};
+use crate::error::invalid;
 use crate::exit::{self, Driver};
 use crate::host::PinnedBytes;
 
@@ -39,7 +40,7 @@ unsafe impl Backend for Cuda {
         // SAFETY: The pointer is to a local. The flag cuts the ties to the legacy stream (C3), and the driver
         // clamps the priority (C2).
         let create = || unsafe { cu!(cuStreamCreateWithPriority(&mut handle, flags, priority)) };
-        self.checked(device)?.relaxed(create)?;
+        self.life.during(|| self.checked(device)?.relaxed(create))?;
         Ok(StreamState::leak(device, handle, None))
     }
 
@@ -76,7 +77,8 @@ unsafe impl Backend for Cuda {
     fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
         let mut address = 0;
         // SAFETY: The pointer is to a local.
-        self.checked(device)?.relaxed(|| unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) })?;
+        let allocate = || unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) };
+        self.life.during(|| self.checked(device)?.relaxed(allocate))?;
         Ok(RawMemory::new(device, address))
     }
 
@@ -87,11 +89,10 @@ unsafe impl Backend for Cuda {
 
     fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
         // Any context will do (C37). Trying each keeps one lost device from stopping the others' transfers.
-        let mut outcome = self.pin(0, bytes);
-        for device in 1..self.devices.len() {
-            outcome = outcome.or_else(|_| self.pin(device, bytes));
-        }
-        outcome
+        self.life.during(|| {
+            (1..self.devices.len())
+                .fold(self.pin(0, bytes), |outcome, next| outcome.or_else(|_| self.pin(next, bytes)))
+        })
     }
 
     unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
@@ -104,10 +105,13 @@ unsafe impl Backend for Cuda {
     }
 
     fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
-        kernel::load(self.checked(device)?, kernel).map(|function| RawKernel::new(device, function))
+        self.life
+            .during(|| kernel::load(self.checked(device)?, kernel))
+            .map(|function| RawKernel::new(device, function))
     }
 
     unsafe fn close(&self) {
+        self.life.end();
         // Pinned memory dies with its context (C50), and the user may still hold some.
         let in_use = self.pinned_blocks.load(Ordering::Acquire) > 0;
         // SAFETY: The runtime has finished with the backend.
@@ -159,6 +163,10 @@ unsafe impl Backend for Cuda {
 
 impl Cuda {
     fn pin(&self, device: usize, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        // The driver may answer with a null pointer (C42).
+        if bytes == 0 {
+            return Err(invalid("cannot pin zero bytes"));
+        }
         let (device, mut start) = (&self.devices[device], null_mut());
         // SAFETY: The pointer is to a local.
         device.relaxed(|| unsafe { cu!(cuMemHostAlloc(&mut start, bytes, CU_MEMHOSTALLOC_PORTABLE)) })?;

@@ -117,6 +117,9 @@ pub fn error(error: DriverError) -> Error {
 }
 
 /// cudarc's view of a running operation, for its launch builder and its library wrappers.
+///
+/// Use the slices only on [`cudarc_stream`](Self::cudarc_stream). Neither cudarc nor tidelock orders their use on
+/// any other stream, so such work may find the memory unwritten, reused or freed.
 pub trait ViewExt: sealed::Sealed {
     /// The operation's stream: the user's own `Arc`, if [`adopt_stream`] was given one. The driver's stream is
     /// never destroyed if a clone outlives the runtime's.

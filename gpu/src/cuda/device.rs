@@ -49,7 +49,8 @@ impl Device {
         unsafe {
             cu!(cuDeviceGet(&mut handle, ordinal as c_int))?;
             let name = name_of(handle)?;
-            let _relaxed = Relaxed::enter()?;
+            // The thread may have no context yet, and the driver is allowed to refuse the switch for that.
+            let _relaxed = Relaxed::enter().ok();
             cu!(cuDevicePrimaryCtxRetain(&mut context, handle))?;
             Ok(Self::new(context, handle, name, Hold::Primary))
         }
@@ -127,8 +128,9 @@ impl Device {
             // SAFETY: This pairs with the retain in `primary`.
             Some(Hold::Primary) => _ = unsafe { api::cuDevicePrimaryCtxRelease_v2(self.handle) },
             Some(Hold::Owner(owner)) => {
-                let _current = self.enter();
+                let current = self.enter();
                 drop(ManuallyDrop::into_inner(owner));
+                let _ = current.map(|current| current.leave_if_still(self.context));
             }
             None => {}
         }

@@ -18,13 +18,12 @@ use crate::programs::Program;
 
 const INLINE_ARGUMENTS: usize = 32;
 
-/// A kernel must opt in to more dynamic shared memory than this.
-const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
-
 /// What a `RawKernel` points to.
 pub(super) struct Function {
     handle: CUfunction,
     parameter_sizes: Option<Box<[usize]>>,
+    /// The most dynamic shared memory asked for so far. It starts at zero, because what a kernel gets unasked is
+    /// 48 KiB less its static shared memory.
     shared_limit: AtomicU32,
     /// Stops two threads that raise the limit from lowering it again.
     raising: Mutex<()>,
@@ -36,6 +35,12 @@ pub(super) fn load(device: &Device, kernel: &Kernel) -> Result<u64> {
     let ptx = kernel.ptx_source().ok_or_else(|| {
         unsupported(format!("kernel `{name}` has no PTX, which CUDA needs: give it with `Kernel::ptx`"))
     })?;
+    // The driver takes an image with no length, and would follow an ELF header's offsets out of the text.
+    if ptx.starts_with('\x7f') || !ptx.contains(".version") {
+        return Err(invalid(format!(
+            "the PTX of kernel `{name}` is not PTX text, which begins with `.version`"
+        )));
+    }
     let find = |module: Program, entry: &CStr| {
         let mut handle = null_mut();
         // SAFETY: The module is loaded in the current context, and the name is a C string.
@@ -44,7 +49,7 @@ pub(super) fn load(device: &Device, kernel: &Kernel) -> Result<u64> {
         Ok(Function {
             handle,
             parameter_sizes: signature::parameter_sizes(ptx, name),
-            shared_limit: AtomicU32::new(DEFAULT_SHARED_BYTES),
+            shared_limit: AtomicU32::new(0),
             raising: Mutex::new(()),
         })
     };

@@ -27,6 +27,8 @@ use self::api::cu;
 use self::device::Device;
 pub use self::view::CudaView;
 use crate::error::{invalid, unavailable};
+use crate::exit::{self, Driver};
+use crate::life::Life;
 
 /// NVIDIA GPUs, through the CUDA driver API. Pass it to [`Runtime::new`](tidelock::Runtime::new).
 ///
@@ -36,6 +38,7 @@ pub struct Cuda {
     devices: Box<[Device]>,
     event_flags: u32,
     pinned_blocks: AtomicUsize,
+    life: Life,
 }
 
 impl Cuda {
@@ -92,9 +95,14 @@ impl Cuda {
                 .filter(|peer| peer.handle != device.handle)
                 .for_each(|peer| device.try_to_reach(peer));
         }
-        crate::exit::arm();
+        exit::arm();
         let event_flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-        Ok(Self { devices: devices.into(), event_flags, pinned_blocks: AtomicUsize::new(0) })
+        Ok(Self {
+            devices: devices.into(),
+            event_flags,
+            pinned_blocks: AtomicUsize::new(0),
+            life: Life::new(Driver::Cuda),
+        })
     }
 
     /// The device of a handle that this backend made.

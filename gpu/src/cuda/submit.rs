@@ -1,6 +1,7 @@
 //! Puts one command on a stream: its waits, its work, then its event.
 
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering;
 
 use cudarc::driver::sys::{CUevent, CUstream};
 use tidelock::backend::{Command, RawEvent, Record, Region, Work};
@@ -40,7 +41,7 @@ impl Cuda {
                 Work::Launch { kernel, loaded, grid, args, .. } => {
                     kernel::launch(state.handle, kernel, loaded, grid, args)?;
                 }
-                work => self.transfer(device, state.handle, work)?,
+                work => self.transfer(device, state, work)?,
             }
             match record {
                 Record::No => Ok(None),
@@ -52,13 +53,17 @@ impl Cuda {
 
     /// All work but launches, kept out of their way.
     #[inline(never)]
-    unsafe fn transfer(&self, device: u32, stream: CUstream, work: Work<'_>) -> Result<()> {
+    unsafe fn transfer(&self, device: u32, state: &StreamState, work: Work<'_>) -> Result<()> {
+        let stream = state.handle;
         // SAFETY: The runtime keeps every region, host range and graph alive until the command has finished
         // (C26). Only the stream-ordered forms are used, since the others go through the default stream (C25).
         unsafe {
             match work {
+                // A peer copy cannot be captured. Unified addressing lets the plain one cross devices too, though
+                // not to or from a stream-ordered pool that gives the other device no access (C41).
                 Work::Copy { from, to, .. }
-                    if from.memory.device() == device && to.memory.device() == device =>
+                    if (from.memory.device() == device && to.memory.device() == device)
+                        || state.in_our_capture.load(Ordering::Acquire) =>
                 {
                     cu!(cuMemcpyDtoDAsync_v2(address(to), address(from), to.len, stream))
                 }

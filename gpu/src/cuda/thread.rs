@@ -11,9 +11,12 @@ use super::api::{self, cu};
 
 /// Keeps a context current (C49). A thread that had another gets it back. One that had none keeps this one,
 /// which makes its later calls cheaper.
+///
+/// The other context stays on the thread's stack and is never named to the driver, since any thread may have
+/// destroyed it, or may do so meanwhile (C13).
 #[derive(Debug)]
 pub(super) struct Current {
-    previous: CUcontext,
+    pushed: bool,
 }
 
 impl Current {
@@ -26,20 +29,29 @@ impl Current {
         // SAFETY: The pointer is to a local. Other code may change the context at any time, so it is not cached.
         unsafe { cu!(cuCtxGetCurrent(&mut previous)) }?;
         if previous == context {
-            return Ok(Self { previous: null_mut() });
+            return Ok(Self { pushed: false });
         }
+        let pushed = !previous.is_null();
         // SAFETY: The caller vouches for the context.
-        unsafe { cu!(cuCtxSetCurrent(context)) }?;
-        Ok(Self { previous })
+        unsafe { if pushed { cu!(cuCtxPushCurrent_v2(context)) } else { cu!(cuCtxSetCurrent(context)) } }?;
+        Ok(Self { pushed })
+    }
+
+    /// Ends the guard after code that may have destroyed `context`, which pops it too.
+    pub(super) fn leave_if_still(mut self, context: CUcontext) {
+        let mut top = null_mut();
+        // SAFETY: The pointer is to a local.
+        unsafe { api::cuCtxGetCurrent(&mut top) };
+        self.pushed &= top == context;
     }
 }
 
 impl Drop for Current {
     #[inline]
     fn drop(&mut self) {
-        if !self.previous.is_null() {
-            // SAFETY: This context was current on this thread a moment ago.
-            unsafe { api::cuCtxSetCurrent(self.previous) };
+        if self.pushed {
+            // SAFETY: The pointer is to a temporary.
+            unsafe { api::cuCtxPopCurrent_v2(&mut null_mut()) };
         }
     }
 }

@@ -38,7 +38,7 @@ impl ContextWrapper {
     }
 
     pub(super) fn is_shared(&self) -> bool {
-        self.0.get().is_some_and(|wrapper| Arc::strong_count(wrapper) + Arc::weak_count(wrapper) > 1)
+        self.0.get().is_some_and(|wrapper| is_shared(wrapper))
     }
 }
 
@@ -55,8 +55,15 @@ impl StreamWrapper {
     }
 
     pub(super) fn is_shared(&self) -> bool {
-        self.0.get().is_some_and(|wrapper| Arc::strong_count(wrapper) + Arc::weak_count(wrapper) > 1)
+        self.0.get().is_some_and(is_shared)
     }
+}
+
+/// Reading the two counts in turn could miss a handle that another thread is upgrading or downgrading.
+fn is_shared<T>(wrapper: &Arc<T>) -> bool {
+    // SAFETY: The copy is never dropped. Views alone borrow a wrapper, and none is left when this is asked.
+    let mut copy = ManuallyDrop::new(unsafe { std::ptr::read(wrapper) });
+    Arc::get_mut(&mut copy).is_none()
 }
 
 /// The slices behind one operation's views: cudarc makes a view only by borrowing a slice. They are raw

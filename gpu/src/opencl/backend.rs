@@ -41,7 +41,8 @@ unsafe impl Backend for OpenCl {
 
     fn create_stream(&self, device: u32, _name: &str, priority: i32) -> Result<RawStream> {
         // SAFETY: We hold the context, and the device is in it.
-        let queue = unsafe { self.checked(device)?.create_queue(self.context, priority) }?;
+        let queue =
+            self.life.during(|| unsafe { self.checked(device)?.create_queue(self.context, priority) })?;
         Ok(RawStream::new(device, queue as u64))
     }
 
@@ -75,7 +76,8 @@ unsafe impl Backend for OpenCl {
     }
 
     fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
-        Ok(RawMemory::new(device, self.create_buffer(self.checked(device)?, 0, bytes)? as u64))
+        let object = self.life.during(|| self.create_buffer(self.checked(device)?, 0, bytes))?;
+        Ok(RawMemory::new(device, object as u64))
     }
 
     unsafe fn free(&self, memory: RawMemory) {
@@ -83,19 +85,8 @@ unsafe impl Backend for OpenCl {
         let _ = unsafe { release_mem_object(memory.bits() as cl_mem) };
     }
 
-    /// A host-allocated buffer that stays mapped, and that no command ever names (O25, O26).
     fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
-        let object = self.create_buffer(&self.devices[0], CL_MEM_ALLOC_HOST_PTR, bytes)?;
-        let (queue, access, mut start) = (self.mapping_queue, CL_MAP_READ | CL_MAP_WRITE, null_mut());
-        // SAFETY: The map is complete on return. The object keeps its context alive, so it outlasts `close`.
-        unsafe {
-            let mapped =
-                enqueue_map_buffer(queue, object, CL_BLOCKING, access, 0, bytes, &mut start, 0, null());
-            let _ = release_event(
-                mapped.of("clEnqueueMapBuffer").inspect_err(|_| _ = release_mem_object(object))?,
-            );
-            Ok(PinnedBytes::zeroed(start, bytes, object))
-        }
+        self.life.during(|| self.pin(bytes))
     }
 
     unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
@@ -111,10 +102,12 @@ unsafe impl Backend for OpenCl {
     }
 
     fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
-        kernel::load(self.context, self.checked(device)?, kernel).map(|entry| RawKernel::new(device, entry))
+        let entry = self.life.during(|| kernel::load(self.context, self.checked(device)?, kernel))?;
+        Ok(RawKernel::new(device, entry))
     }
 
     unsafe fn close(&self) {
+        self.life.end();
         // SAFETY: We hold one reference to each, and no other call follows.
         unsafe {
             self.devices.iter().for_each(|device| kernel::unload_all(device));
@@ -135,7 +128,11 @@ unsafe impl Backend for OpenCl {
     unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
         let nanoseconds = |event: RawEvent| {
             let time = get_event_profiling_info(event.bits() as cl_event, CL_PROFILING_COMMAND_END);
-            time.of("clGetEventProfilingInfo").map(u64::from)
+            match time.of("clGetEventProfilingInfo").map(u64::from)? {
+                // Some vendors' drivers give no time to a command that does no work, and report no error either.
+                0 => Err(unsupported("this OpenCL driver does not time markers, so it has no timestamps")),
+                time => Ok(time),
+            }
         };
         Ok(Duration::from_nanos(nanoseconds(end)?.saturating_sub(nanoseconds(start)?)))
     }
@@ -146,6 +143,21 @@ unsafe impl Backend for OpenCl {
 }
 
 impl OpenCl {
+    /// A host-allocated buffer that stays mapped, and that no command ever names (O25, O26).
+    fn pin(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        let object = self.create_buffer(&self.devices[0], CL_MEM_ALLOC_HOST_PTR, bytes)?;
+        let (queue, access, mut start) = (self.mapping_queue, CL_MAP_READ | CL_MAP_WRITE, null_mut());
+        // SAFETY: The map is complete on return. The object keeps its context alive, so it outlasts `close`.
+        unsafe {
+            let mapped =
+                enqueue_map_buffer(queue, object, CL_BLOCKING, access, 0, bytes, &mut start, 0, null());
+            let _ = release_event(
+                mapped.of("clEnqueueMapBuffer").inspect_err(|_| _ = release_mem_object(object))?,
+            );
+            Ok(PinnedBytes::zeroed(start, bytes, object))
+        }
+    }
+
     fn create_buffer(&self, device: &Device, flags: cl_mem_flags, bytes: usize) -> Result<cl_mem> {
         let limit = device.max_allocation;
         // The driver may leave finding the memory, and so this refusal, until the first use (O27).

@@ -22,6 +22,7 @@ use self::device::Device;
 pub use self::view::OpenClView;
 use crate::error::{invalid, unavailable};
 use crate::exit::{self, Driver};
+use crate::life::Life;
 
 /// Devices of one platform with OpenCL 1.2 or later. Pass it to [`Runtime::new`](tidelock::Runtime::new).
 pub struct OpenCl {
@@ -29,6 +30,7 @@ pub struct OpenCl {
     devices: Box<[Device]>,
     /// Maps and unmaps pinned memory, which must not queue behind any stream's work.
     mapping_queue: cl_command_queue,
+    life: Life,
 }
 
 // SAFETY: Every call is thread-safe but those on kernel objects (O32), which one thread borrows at a time.
@@ -88,7 +90,8 @@ impl OpenCl {
             let devices: Result<Box<[_]>> = ids.iter().map(|&id| Device::describe(id)).collect();
             devices
                 .and_then(|devices| {
-                    Ok(Self { context, mapping_queue: devices[0].create_queue(context, 0)?, devices })
+                    let mapping_queue = devices[0].create_queue(context, 0)?;
+                    Ok(Self { context, mapping_queue, devices, life: Life::new(Driver::OpenCl) })
                 })
                 .inspect_err(|_| _ = release_context(context))
         }

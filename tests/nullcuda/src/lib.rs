@@ -116,7 +116,8 @@ driver! {
     cuInit | cuDevicePrimaryCtxRelease_v2 | cuCtxSetCurrent | cuCtxEnablePeerAccess | cuStreamDestroy_v2
     | cuEventDestroy_v2 | cuEventElapsedTime | cuMemFree_v2 | cuMemFreeAsync | cuModuleUnload | cuFuncSetAttribute
     | cuThreadExchangeStreamCaptureMode | cuStreamBeginCapture_v2 | cuStreamEndCapture | cuGraphInstantiateWithFlags
-    | cuGraphDestroy | cuGraphExecDestroy | cuGraphLaunch | cuMemcpyPeerAsync: () {}
+    | cuGraphDestroy | cuGraphExecDestroy | cuGraphLaunch | cuMemcpyPeerAsync
+    | cuCtxPushCurrent_v2 | cuCtxPopCurrent_v2: () {}
 
     cuGetErrorName | cuGetErrorString: (_status: c_int, text: &mut *const c_char) { *text = c"unknown".as_ptr() }
     cuDeviceGet | cuCtxGetDevice | cuDeviceCanAccessPeer: (answer: &mut c_int) { *answer = 0 }

@@ -14,6 +14,9 @@ use crate::assert_fails;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(the_callers_context_is_left_as_it_was).on(Kind::CUDA).devices(2),
+        scenario!(a_destroyed_context_may_be_current).on(Kind::CUDA),
+        scenario!(destroying_an_adopted_context_leaves_the_callers).on(Kind::CUDA),
+        scenario!(a_copy_between_devices_can_be_captured).on(Kind::CUDA).devices(2),
         scenario!(a_thread_with_no_context_can_do_everything).on(Kind::CUDA),
         scenario!(raw_handles_are_adopted_and_never_destroyed).on(Kind::CUDA),
         scenario!(streams_that_cannot_be_adopted).on(Kind::CUDA).devices(2),
@@ -46,6 +49,45 @@ fn the_callers_context_is_left_as_it_was(fixture: &Fixture) -> Outcome {
     let theirs = CudaContext::new(1)?;
     exercise(&fixture.watch(Runtime::new(Cuda::new(0)?.with_sleeping_waits()))?)?;
     assert_eq!(result::ctx::get_current()?, Some(theirs.cu_ctx()));
+    Ok(())
+}
+
+/// A context on device 0 that is not its primary one, and is now current.
+fn create_context() -> Outcome<sys::CUcontext> {
+    type Create = unsafe extern "C" fn(*mut sys::CUcontext, u32, sys::CUdevice) -> sys::CUresult;
+    result::init()?;
+    let mut context = null_mut();
+    // SAFETY: This is the function's type. cudarc binds it only for some CUDA versions.
+    unsafe { sys::culib().get::<Create>(b"cuCtxCreate_v2")?(&mut context, 0, 0) }.result()?;
+    Ok(context)
+}
+
+fn a_destroyed_context_may_be_current(fixture: &Fixture) -> Outcome {
+    let theirs = create_context()? as usize;
+    // SAFETY: Nothing uses the context again. It stays current on this thread (C49).
+    let destroy = move || unsafe { sys::cuCtxDestroy_v2(theirs as _) }.result();
+    std::thread::spawn(destroy).join().map_err(|_| "the thread panicked")??;
+    exercise(&fixture.runtime()?)
+}
+
+fn destroying_an_adopted_context_leaves_the_callers(fixture: &Fixture) -> Outcome {
+    // SAFETY: The context is live, and nothing else owns it.
+    let owned = unsafe { CudaContext::from_raw_context(0, 0, create_context()?) }?;
+    let runtime = fixture.watch(Runtime::new(tidelock_gpu::cudarc_0_19::backend(&[&owned])?))?;
+    drop(owned);
+    let theirs = CudaContext::new(0)?;
+    runtime.shutdown(Duration::from_secs(20))?;
+    assert_eq!(result::ctx::get_current()?, Some(theirs.cu_ctx()));
+    Ok(())
+}
+
+fn a_copy_between_devices_can_be_captured(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (near, far) = (runtime.stream("near")?, runtime.stream_with("far", StreamOptions::new().device(1))?);
+    let (from, to) = (far.upload([3u32; 4])?, near.alloc::<u32>(4)?);
+    let graph = runtime.capture("fetch", &[&near], || near.copy(&from, &to).map(drop))?;
+    near.launch_graph(&graph)?;
+    assert_eq!(near.download(&to)?.wait()?, [3; 4]);
     Ok(())
 }
 

@@ -14,6 +14,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_build_error_carries_the_compilers_log).on(&[Kind::OpenCl, Kind::Gpu]),
         scenario!(wrong_arguments_fail_only_that_launch).on(REAL),
         scenario!(forty_arguments_reach_the_kernel).on(REAL),
+        scenario!(only_ptx_text_reaches_the_driver).on(Kind::CUDA),
+        scenario!(static_shared_memory_counts_against_the_limit).on(Kind::CUDA),
         scenario!(a_launch_may_ask_for_much_shared_memory).on(Kind::CUDA),
     ]
 }
@@ -91,6 +93,26 @@ fn forty_arguments_reach_the_kernel(fixture: &Fixture) -> Outcome {
     unsafe { stream.launch(&kernel, Grid::new([1; 3], [1; 3]), &args[..]) }?;
     assert_eq!(stream.download(&out)?.wait()?, words);
     Ok(())
+}
+
+fn only_ptx_text_reaches_the_driver(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    for text in ["", "\x7fELF .version"] {
+        assert_fails(runtime.load(&Kernel::new("add").ptx(text)), ErrorKind::InvalidArgument, "not PTX text");
+    }
+    Ok(())
+}
+
+/// Neither kind passes 48 KiB alone. Only a real driver adds them up.
+fn static_shared_memory_counts_against_the_limit(fixture: &Fixture) -> Outcome {
+    let kernel = Kernel::new("tiled").ptx(
+        ".version 7.0\n.target sm_52\n.address_size 64\n.visible .entry tiled() {\n\
+         .shared .align 4 .b8 tile[16384];\n.reg .b32 %word;\nmov.u32 %word, %tid.x;\n\
+         st.volatile.shared.u32 [tile], %word;\nret;\n}\n",
+    );
+    let grid = Grid::new([1; 3], [1; 3]).with_shared_bytes(40 << 10);
+    // SAFETY: The kernel takes no arguments.
+    Ok(unsafe { fixture.runtime()?.stream("stream")?.launch(&kernel, grid, ()) }?.wait()?)
 }
 
 /// CUDA refuses more than 48 KiB unless the kernel has been given leave.

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
+use tidelock::backend::Backend;
 use tidelock::{Buffer, ErrorKind, Pinned, Result, Runtime, Stream};
 use tidelock_gpu::{Cuda, OpenCl};
 use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
@@ -15,6 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(exit_with_handles_in_a_thread_local),
         scenario!(exit_with_threads_still_submitting),
         scenario!(exit_with_a_thread_stuck_in_the_driver),
+        scenario!(a_closed_backend_refuses_direct_calls),
         scenario!(a_forked_child_gets_an_error),
     ];
     all.map(|scenario| scenario.on(&[Kind::StandIn, Kind::OpenCl, Kind::Gpu]).in_child()).into()
@@ -108,6 +110,24 @@ fn exit_with_a_thread_stuck_in_the_driver(fixture: &Fixture) -> Outcome {
     std::thread::spawn(move || handles.work());
     std::thread::sleep(Duration::from_millis(50));
     fixture.leave_running();
+    Ok(())
+}
+
+fn a_closed_backend_refuses_direct_calls(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let backend: &dyn Backend = match runtime.backend::<Cuda>() {
+        Some(cuda) => cuda,
+        None => runtime.backend::<OpenCl>().ok_or("neither CUDA nor OpenCL")?,
+    };
+    assert!(backend.alloc_host(0).is_err());
+    runtime.shutdown(Duration::from_secs(20))?;
+    let outcomes = [
+        backend.alloc(0, 4).map(drop),
+        backend.alloc_host(4).map(drop),
+        backend.create_stream(0, "late", 0).map(drop),
+        backend.load(0, &kernels::STEP).map(drop),
+    ];
+    assert_eq!(outcomes.map(|outcome| outcome.map_err(|error| error.kind())), [Err(ErrorKind::ShutDown); 4]);
     Ok(())
 }
 
