@@ -132,7 +132,8 @@ impl Grid {
     }
 
     #[inline]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.blocks.iter().chain(&self.threads).any(|&extent| extent == 0)
+    pub(crate) fn is_empty(self) -> bool {
+        let Self { blocks: [x, y, z], threads: [width, height, depth], .. } = self;
+        x.min(y).min(z).min(width).min(height).min(depth) == 0
     }
 }

@@ -80,6 +80,9 @@ mod sealed {
 
     pub trait Args {
         fn with_args<R>(&self, call: impl FnOnce(&[super::Arg<'_>]) -> R) -> R;
+
+        /// As `with_args`, one at a time, so that each one's kind is known where the visitor is inlined.
+        fn visit<'a>(&'a self, visit: impl FnMut(super::Arg<'a>));
     }
 }
 
@@ -117,6 +120,10 @@ impl sealed::Args for &[Arg<'_>] {
     fn with_args<R>(&self, call: impl FnOnce(&[Arg<'_>]) -> R) -> R {
         call(self)
     }
+
+    fn visit<'a>(&'a self, visit: impl FnMut(Arg<'a>)) {
+        self.iter().copied().for_each(visit);
+    }
 }
 
 macro_rules! tuples {
@@ -129,6 +136,13 @@ macro_rules! tuples {
             fn with_args<R>(&self, call: impl FnOnce(&[Arg<'_>]) -> R) -> R {
                 let ($($name,)*) = self;
                 call(&[$($name.as_arg()),*])
+            }
+
+            #[inline(always)]
+            #[allow(non_snake_case, unused_mut, unused_variables)]
+            fn visit<'a>(&'a self, mut visit: impl FnMut(Arg<'a>)) {
+                let ($($name,)*) = self;
+                $(visit($name.as_arg());)*
             }
         }
     };

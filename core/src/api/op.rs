@@ -184,46 +184,53 @@ pub(super) fn check_lengths(from: usize, to: usize) -> Result<()> {
 /// The most arguments that a launch takes without a list that can grow.
 const FEW: usize = 16;
 
-/// Launches on a stream. Inlined, so that for a tuple of arguments the loop unrolls and their kinds are known.
+/// Launches on a stream. The usual case is checked here, inlined, and all else is left to a `Draft`.
 #[inline(always)]
 pub(super) fn launch(
     stream: &Stream,
     label: &Label,
     kernel: &Kernel,
     grid: Grid,
-    args: &[Arg<'_>],
+    args: impl Args,
 ) -> Result<Completion> {
     let (mut uses, mut arguments) = (ArrayVec::<Use, FEW>::new(), ArrayVec::<Argument<'_>, FEW>::new());
-    let mut usual = args.len() <= FEW && !grid.is_empty();
-    for arg in args.iter().take(FEW) {
-        arguments.push(match &arg.0 {
-            ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
-            ArgKind::Buffer(access) => {
-                let used = access.view();
-                usual &= access.only.is_none()
-                    && access.bytes > 0
-                    && Arc::ptr_eq(stream.core(), &access.buffer.core)
-                    && used.region.memory.device() == stream.device()
-                    && used.region.offset & (stream.0.argument_alignment - 1) == 0;
-                uses.push(used);
-                Argument::Buffer(used.region, used.mode)
-            }
-        });
-    }
+    let mut usual = !grid.is_empty();
+    args.visit(
+        #[inline(always)]
+        |arg| {
+            let argument = match arg.0 {
+                ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+                ArgKind::Buffer(access) => {
+                    let used = access.view();
+                    usual &= access.only.is_none()
+                        && access.bytes > 0
+                        && Arc::ptr_eq(stream.core(), &access.buffer.core)
+                        && used.region.memory.device() == stream.device()
+                        && used.region.offset & (stream.0.argument_alignment - 1) == 0;
+                    usual &= uses.try_push(used).is_ok();
+                    Argument::Buffer(used.region, used.mode)
+                }
+            };
+            usual &= arguments.try_push(argument).is_ok();
+        },
+    );
     if !usual {
-        return Draft::new(stream, label).launch(kernel, grid, args);
+        return args.with_args(|args| Draft::new(stream, label).launch(kernel, grid, args));
     }
-    let op = Submission { slot: stream.0.slot, label, uses: &uses, extra: None };
-    submit_launch(stream, op, kernel, &grid, &arguments)
+
+    submit_launch(stream, label, &uses, None, kernel, &grid, &arguments)
 }
 
 fn submit_launch(
     stream: &Stream,
-    op: Submission<'_>,
+    label: &Label,
+    uses: &[Use],
+    extra: Option<Box<Extra>>,
     kernel: &Kernel,
     grid: &Grid,
     args: &[Argument<'_>],
 ) -> Result<Completion> {
+    let op = Submission { slot: stream.0.slot, label, uses, extra };
     submit(stream, op, &mut BorrowedLaunch { kernel, loaded: RawKernel::new(stream.device(), 0), grid, args })
 }
 
@@ -298,7 +305,7 @@ impl<'a> Draft<'a> {
     }
 
     #[inline]
-    pub fn submission(&mut self) -> Submission<'_> {
+    fn submission(&mut self) -> Submission<'_> {
         Submission { slot: self.stream.0.slot, label: self.label, uses: &self.uses, extra: self.extra.take() }
     }
 
@@ -328,7 +335,7 @@ impl<'a> Draft<'a> {
         if grid.is_empty() {
             return self.submit(&mut Task::Nothing);
         }
-        submit_launch(self.stream, self.submission(), kernel, &grid, &arguments)
+        submit_launch(self.stream, self.label, &self.uses, self.extra.take(), kernel, &grid, &arguments)
     }
 
     fn copy(&mut self, from: &Access<'_>, to: &Access<'_>) -> Result<Completion> {

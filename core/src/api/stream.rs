@@ -78,7 +78,7 @@ impl Stream {
     #[allow(unsafe_code)]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl Args) -> Result<Completion> {
         let label = Label::new(kernel.name().clone());
-        args.with_args(|args| op::launch(self, &label, kernel, grid, args))
+        op::launch(self, &label, kernel, grid, args)
     }
 
     /// Copies a buffer to another of the same length. One of the two may be on another device.

@@ -62,7 +62,7 @@ pub enum Record {
     No,
     /// A new event.
     New,
-    /// An event of this device that the runtime no longer needs comes with the request. The backend
+    /// An event of this device that the runtime no longer needs, finished or not, comes with the request. The backend
     /// records it again, or releases it and makes another. If the call fails, it stays the runtime's.
     Reuse(RawEvent),
 }

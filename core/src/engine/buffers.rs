@@ -56,7 +56,8 @@ pub(super) struct Buffer {
     pub gate: Option<TimelineKey>,
     pub poison: Option<Box<Spans<Error>>>,
     storage: Storage,
-    name: Option<Name>,
+    /// Boxed, because a buffer is moved when it is made and when it is released.
+    name: Option<Box<Name>>,
     site: Site,
 }
 
@@ -285,7 +286,7 @@ impl Engine {
 
     pub fn name_buffer(&mut self, key: BufferKey, name: Name) {
         if let Some(buffer) = self.buffers.get_mut(key) {
-            buffer.name = Some(name);
+            buffer.name = Some(Box::new(name));
         }
     }
 
@@ -346,7 +347,12 @@ impl Engine {
     pub fn allocations(&self) -> Vec<Allocation> {
         let pooled = self.buffers.values().filter(|buffer| matches!(buffer.storage, Storage::Block(_)));
         let mut all: Vec<_> = pooled
-            .map(|b| Allocation { name: b.name.clone(), location: b.site, device: b.device, bytes: b.bytes })
+            .map(|b| Allocation {
+                name: b.name.as_deref().cloned(),
+                location: b.site,
+                device: b.device,
+                bytes: b.bytes,
+            })
             .collect();
         all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
         all

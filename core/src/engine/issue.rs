@@ -24,6 +24,8 @@ pub(crate) struct Plan {
     /// The device is lost, so nothing goes out.
     pub silent: bool,
     kind: Kind,
+    /// The host is likely to wait for the event.
+    for_host: bool,
     pinned: SmallVec<[MarkKey; 4]>,
     spare: Option<MarkKey>,
 }
@@ -39,6 +41,7 @@ impl Plan {
             skip: None,
             silent: false,
             kind,
+            for_host: false,
             pinned: SmallVec::new(),
             spare: None,
         }
@@ -101,6 +104,7 @@ impl Engine {
         let likely_wanted = tracked.shared_write || matches!(kind, Kind::Copy | Kind::Upload);
         if self.wants_mark(plan.point, likely_wanted) || kind == Kind::Download {
             self.demand_mark(plan);
+            plan.for_host = kind == Kind::Download;
         }
     }
 
@@ -109,7 +113,9 @@ impl Engine {
         plan.skip =
             held.failure.clone().or_else(|| self.first_failure(&held.order.after)).or(plan.skip.take());
         let signals = !held.order.signals.is_empty() && self.live_streams > 1;
-        if !plan.silent && plan.record == Record::No && (signals || self.is_watched(plan.point)) {
+        let watched = self.is_watched_between(self.last_issued(plan.point.slot()), plan.point.position());
+        plan.for_host |= watched || !held.order.signals.is_empty();
+        if !plan.silent && plan.record == Record::No && (signals || watched) {
             self.demand_mark(plan);
         }
     }
@@ -127,10 +133,11 @@ impl Engine {
             let (position, key) = self.mark_for(dep.point).expect("missing marks were recorded");
             needed.push((dep, position, key));
         }
-        // Each is the earliest mark for its point, so one that covers the point covers the mark too, and no
-        // two cover each other.
+        // No two marks follow each other, so one that is left out is followed by one that stays.
         for &(dep, position, key) in &needed {
-            if needed.iter().any(|&(_, _, other)| other != key && self.vouches(other, slot, dep.point)) {
+            if needed.iter().any(|&(_, _, other)| {
+                other != key && self.vouches(other, slot, dep.point.slot().at(position))
+            }) {
                 continue;
             }
             if position > dep.point.position() {
@@ -160,7 +167,8 @@ impl Engine {
             && let Some(key) = self.store_event(plan.spare, issued.event)
         {
             self.marks[key].clock.assign(&self.streams[slot.index()].clock);
-            self.publish(key, plan.point);
+            self.publish(key, plan.point, plan.for_host);
+            self.thin_marks(slot);
         }
         if plan.point.position().is_multiple_of(LONGEST_PERIOD) {
             self.polls_due.push(slot);

@@ -1,18 +1,21 @@
 //! Events. A mark is an event recorded at a position, with the clock of what that position follows.
 //!
 //! Invariants: a mark is visible only after the driver has recorded it (P7), and its event is recorded again
-//! only when it has finished and no thread is using it (C5, C6).
+//! only when no thread is using it. Waits that the driver has already keep the old record (C5, C6).
 
 use smallvec::SmallVec;
 
 use super::clock::{Clock, Point, Slot};
-use super::streams::Life;
+use super::streams::{Life, Stream};
 use super::{Chore, Engine, MarkKey, Object};
 use crate::backend::{RawEvent, RawStream, Record};
 
 pub(super) const LONGEST_PERIOD: u64 = 256;
 /// A poll asks about this many events of one stream at the most.
 const PROBES: usize = 8;
+/// A stream's newest marks are all kept. Of the older ones, at least one in this many positions is.
+const RECENT: usize = 4;
+const WIDEST_GAP: u64 = 32;
 
 pub(super) struct Mark {
     pub event: RawEvent,
@@ -20,6 +23,8 @@ pub(super) struct Mark {
     pub clock: Clock,
     /// One for its stream's list, and one for each thread that is using the event.
     refs: u32,
+    /// Something asked for an event at just this position.
+    demanded: bool,
 }
 
 /// An event that is about to be recorded outside its stream's turn.
@@ -93,7 +98,7 @@ impl Engine {
             // an operation that may block, so this one must not be used.
             if self.lacks_mark(late.point) {
                 self.marks[key].clock = late.clock;
-                self.publish(key, late.point);
+                self.publish(key, late.point, true);
             } else {
                 self.unpin(key);
             }
@@ -119,7 +124,12 @@ impl Engine {
         };
         self.counters.records += 1;
         let Some(key) = spare else {
-            return Some(self.marks.insert(Mark { event, clock: Clock::default(), refs: 1 }));
+            return Some(self.marks.insert(Mark {
+                event,
+                clock: Clock::default(),
+                refs: 1,
+                demanded: false,
+            }));
         };
         let mark = &mut self.marks[key];
         (mark.event, mark.refs) = (event, 1);
@@ -127,10 +137,31 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn publish(&mut self, key: MarkKey, point: Point) {
+    pub(super) fn publish(&mut self, key: MarkKey, point: Point, demanded: bool) {
+        self.marks[key].demanded = demanded;
         let stream = &mut self.streams[point.slot().index()];
         stream.marks.push_back((point.position(), key));
         stream.marked = point.position();
+    }
+
+    /// Recycles a mark that every other stream already follows. Where each operation has an event, thousands would
+    /// otherwise be live, and each would be out of the processor's caches by the time it was reused.
+    #[inline]
+    pub(super) fn thin_marks(&mut self, slot: Slot) {
+        let marks = &self.streams[slot.index()].marks;
+        let Some(index) = marks.len().checked_sub(RECENT + 1).filter(|&index| index > 0) else { return };
+        let (position, key) = marks[index];
+        let passed = |stream: &Stream| stream.life == Life::Gone || stream.clock.covers(slot.at(position));
+        // A waiter that lost its mark would wait for the next, which must not be behind anything that blocks.
+        if marks[index + 1].0 - marks[index - 1].0 <= WIDEST_GAP
+            && self.streams.iter().all(passed)
+            && !(self.settings.precise || self.marks[key].demanded)
+            && self.blocking.is_empty()
+            && !self.is_watched_between(slot.at(marks[index - 1].0), position)
+        {
+            self.streams[slot.index()].marks.remove(index);
+            self.unpin(key);
+        }
     }
 
     #[inline]

@@ -171,9 +171,11 @@ impl Pool {
         let size = self.block_size(bytes);
         if let Some(cached) = self.cache.get_mut(&size) {
             let usable = |key: &BlockKey| progress.follows_all(slot, &self.blocks[*key].uses);
-            if let Some(from_top) = cached.iter().rev().take(TRIES).position(usable) {
-                self.cached_bytes -= size;
-                return Some(cached.swap_remove(cached.len() - 1 - from_top));
+            for index in (cached.len().saturating_sub(TRIES)..cached.len()).rev() {
+                if usable(&cached[index]) {
+                    self.cached_bytes -= size;
+                    return Some(cached.swap_remove(index));
+                }
             }
         }
         self.search(bytes, slot, search, progress)

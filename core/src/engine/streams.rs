@@ -271,6 +271,9 @@ pub(super) struct Progress<'a> {
 impl Progress<'_> {
     #[inline]
     pub fn follows_all(&self, slot: Slot, points: &Frontier) -> bool {
+        if points.is_empty() {
+            return true;
+        }
         let mut all = true;
         points.visit(|point| all &= point.position() == 0 || self.follows(slot, point));
         all

@@ -160,9 +160,10 @@ impl Engine {
         self.changed();
     }
 
-    pub(super) fn is_watched(&self, point: Point) -> bool {
-        let waiting = &self.streams[point.slot().index()].watchers.waiting;
-        waiting.range((point.position(), 0)..(point.position() + 1, 0)).next().is_some()
+    /// Whether a future or a callback waits for a position after `after`, up to `through`.
+    pub(super) fn is_watched_between(&self, after: Point, through: u64) -> bool {
+        let waiting = &self.streams[after.slot().index()].watchers.waiting;
+        !waiting.is_empty() && waiting.range((after.position() + 1, 0)..(through + 1, 0)).next().is_some()
     }
 
     /// Fires the watchers of everything up to `through` on its stream.

@@ -10,7 +10,7 @@ use super::state::Phase;
 use super::sync::{in_user_code, this_thread};
 use super::wait::nap;
 use super::{Locked, Patience};
-use crate::backend::RawKernel;
+use crate::backend::{RawEvent, RawKernel};
 use crate::engine::{Held, Issued, Kind, Label, Order, Outcome, Plan, Point, Slot, Tracked, Turn, Use};
 use crate::{Error, ErrorKind, Kernel, Result};
 
@@ -269,15 +269,20 @@ impl Locked<'_> {
             |driver| {
                 let Plan { stream, record, ref waits, .. } = *plan;
                 let outlet = Outlet { driver, stream, waits, record, label, uses, capturing: false };
-                let sent = match &plan.skip {
-                    None => payload.send(&outlet),
-                    Some(error) => Err(error.clone()),
+                let failure = match &plan.skip {
+                    None => match payload.send(&outlet) {
+                        Ok(None) => None,
+                        Ok(Some(event)) => {
+                            issued.event = Some(RawEvent::new(event.device(), event.bits()));
+                            None
+                        }
+                        Err(error) => Some(error),
+                    },
+                    Some(error) => Some(error.clone()),
                 };
                 payload.discard();
-                match sent {
-                    Ok(None) => {}
-                    Ok(event) => issued.event = event,
-                    Err(error) => (issued, fatal) = recover(plan, &outlet, error),
+                if let Some(error) = failure {
+                    (issued, fatal) = recover(plan, &outlet, error);
                 }
             },
         );

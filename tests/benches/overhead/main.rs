@@ -36,6 +36,7 @@ const ROWS: &[(&str, Build)] = &[
     ("buffers_1m_all_in_use", |driver| scaling::buffers(driver, true)),
     ("held_1m", scaling::held),
     ("pool_blocks_1m", memory::live_blocks),
+    ("pool_blocks_1m_all_in_use", memory::all_live_blocks),
     ("two_threads", |driver| scaling::threads(driver, 0)),
     ("two_threads_slow_driver", |driver| scaling::threads(driver, 1500)),
     ("starpu", starpu::submit),

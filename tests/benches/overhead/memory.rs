@@ -51,10 +51,27 @@ pub fn against_cudarc(driver: Driver) -> Outcome<Row> {
     Ok(Row::on_cuda(sides)?.counting(driver, runtime, OPERATIONS))
 }
 
-pub fn live_blocks(_: Driver) -> Outcome<Row> {
+/// Frees among all the live blocks, which then do not fit the processor's caches.
+pub fn all_live_blocks(_: Driver) -> Outcome<Row> {
     let sizes: Vec<usize> = (1..=16).map(|i| i * 256).collect();
     Row::on_cuda([
         ours("a million live blocks", Bench::new()?, 1_000_000, &sizes)?,
         ours("a thousand live blocks", Bench::new()?, 1000, &sizes)?,
     ])
+}
+
+/// The pool holds live blocks with a hole after each, and 64 more come and go. Their sizes are too many for the
+/// exact-size cache, so most allocations search, split and merge.
+pub fn live_blocks(_: Driver) -> Outcome<Row> {
+    let sizes: Vec<usize> = (1..=4096).map(|i| i * 256).collect();
+    let side = |label, live: usize| -> Outcome<Side> {
+        let bench = Bench::new()?;
+        let stream = bench.0.stream("stream")?;
+        let blocks = (0..2 * live).map(|i| stream.alloc::<u8>(sizes[i / 2 % 16]));
+        let kept: Vec<_> = blocks.collect::<Result<Vec<_>, _>>()?.into_iter().step_by(2).collect();
+        let churn = churn(LIVE, &sizes, move |bytes| Ok(stream.alloc::<u8>(bytes)?))?;
+        let mut owned = Box::new((churn, kept, bench));
+        Ok(Side::new(label, move || (owned.0)()))
+    };
+    Row::on_cuda([side("a million live blocks", 1_000_000)?, side("a thousand live blocks", 1000)?])
 }
