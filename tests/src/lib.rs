@@ -9,6 +9,8 @@
 //! | `TIDELOCK_REQUIRE=sim,opencl,standin` | these backends fail when absent; others are reported as ignored |
 //! | `TIDELOCK_SEED=7` | the seed of the simulated drivers |
 
+#![cfg(not(loom))]
+
 mod child;
 pub mod drivers;
 mod fixture;
@@ -34,3 +36,15 @@ struct FromCudarc;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/simulator.md")]
 struct Simulator;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guarantees.md")]
+struct Guarantees;

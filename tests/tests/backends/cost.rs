@@ -17,6 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
     [
         scenario!(a_launch_makes_two_driver_calls_and_no_allocation),
         scenario!(a_warm_pool_makes_no_driver_call),
+        scenario!(bookkeeping_is_small_and_flat),
     ]
     .map(on_do_nothing_driver)
     .into()
@@ -24,17 +25,21 @@ pub fn scenarios() -> Vec<Scenario> {
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
+thread_local!(static BYTES: Cell<isize> = const { Cell::new(0) });
+
 struct Counting;
 
 // SAFETY: It passes everything on to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size() as isize);
         // SAFETY: The caller's duties are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        BYTES.set(BYTES.get() - layout.size() as isize);
         // SAFETY: The caller's duties are the same.
         unsafe { System.dealloc(memory, layout) }
     }
@@ -66,5 +71,31 @@ fn a_warm_pool_makes_no_driver_call(fixture: &Fixture) -> Outcome {
     let churn = || (0..OPERATIONS as usize).try_for_each(|i| stream.alloc::<u8>(1000 << (i % 12)).map(drop));
     assert!(drivers::count_calls(churn)? > 0);
     assert_eq!(drivers::count_calls(churn)?, 0);
+    Ok(())
+}
+
+/// Launches on four random streams. `TIDELOCK_OPERATIONS` sets how many.
+fn bookkeeping_is_small_and_flat(fixture: &Fixture) -> Outcome {
+    let operations =
+        std::env::var("TIDELOCK_OPERATIONS").map_or(Ok(1_000_000), |count| count.parse::<u64>())?;
+    let runtime = fixture.watch(Runtime::new(Cuda::new(0)?))?;
+    let streams = (0..4).map(|_| runtime.stream("stream")).collect::<Result<Vec<_>, _>>()?;
+    let buffers = (0..64).map(|_| streams[0].alloc(64)).collect::<Result<Vec<_>, _>>()?;
+    runtime.load(&kernels::ADD)?;
+    let (mut random, before) = (fastrand::Rng::with_seed(7), BYTES.get());
+    let (mut warm, mut most_in_flight) = (0, 0);
+    for done in 0..operations {
+        let [a, b, sum] = [(); 3].map(|()| &buffers[random.usize(..64)]);
+        kernels::add(streams[random.usize(..4)].op("add"), a, b, sum)?;
+        if done < 100_000 {
+            most_in_flight = most_in_flight.max(runtime.stats().in_flight as isize);
+            warm = BYTES.get() - before;
+        }
+    }
+    let end = BYTES.get() - before;
+    println!(
+        "{warm} bytes for {most_in_flight} operations in flight, and {end} after {operations} operations"
+    );
+    assert!(most_in_flight > 500 && end <= 256 * most_in_flight && end <= warm + warm / 2);
     Ok(())
 }

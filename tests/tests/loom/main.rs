@@ -71,7 +71,7 @@ fn block_on<F: IntoFuture>(future: F) -> F::Output {
 
 #[test]
 fn p4_wait_then_query() {
-    model(3, plain, |runtime, _| {
+    model(4, plain, |runtime, _| {
         let (stream, (signaller, timeline)) =
             (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
         let x = stream.alloc::<u8>(1).unwrap();
@@ -88,7 +88,7 @@ fn p4_wait_then_query() {
 
 #[test]
 fn p8_signal_against_a_sleeping_thread() {
-    model(4, plain, |runtime, _| {
+    model(5, plain, |runtime, _| {
         let (stream, (signaller, timeline)) =
             (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
         let x = stream.alloc::<u8>(1).unwrap();
@@ -103,7 +103,7 @@ fn p8_signal_against_a_sleeping_thread() {
 
 #[test]
 fn p8_signal_against_registration() {
-    model(3, plain, |runtime, _| {
+    model(4, plain, |runtime, _| {
         let (signaller, timeline) = runtime.timeline("t", 0).unwrap();
         let other = spawn({
             let signaller = signaller.clone();
@@ -116,7 +116,7 @@ fn p8_signal_against_registration() {
 
 #[test]
 fn p9_abandonment_against_a_waiter() {
-    model(3, plain, |runtime, _| {
+    model(4, plain, |runtime, _| {
         let (stream, (signaller, timeline)) =
             (runtime.stream("s").unwrap(), runtime.timeline("t", 0).unwrap());
         let other = spawn(move || drop(signaller));
@@ -128,7 +128,7 @@ fn p9_abandonment_against_a_waiter() {
 #[test]
 fn p1_drop_against_completion() {
     let pass_through = |builder: RuntimeBuilder| builder.pool(PoolOptions::new().pass_through(true));
-    model(3, pass_through, |runtime, device| {
+    model(4, pass_through, |runtime, device| {
         let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());
         let [x, y] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
         let (written, read) = (a.fill(&x, 1).unwrap(), b.copy(&x, &y).unwrap());
@@ -143,7 +143,7 @@ fn p1_drop_against_completion() {
 
 #[test]
 fn p7_two_streams_record_on_each_other() {
-    model(3, plain, |runtime, device| {
+    model(4, plain, |runtime, device| {
         // Work from before the second stream existed has no event, so each thread needs one from the other's.
         let a = runtime.stream("a").unwrap();
         let [x, y] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
@@ -166,7 +166,7 @@ fn p7_two_streams_record_on_each_other() {
 
 #[test]
 fn a_future_is_cancelled_as_it_completes() {
-    model(2, plain, |runtime, _| {
+    model(3, plain, |runtime, _| {
         let stream = runtime.stream("s").unwrap();
         let (signaller, timeline) = runtime.timeline("t", 0).unwrap();
         let done = stream.wait(&timeline, 1).unwrap();
@@ -188,7 +188,7 @@ fn a_future_is_cancelled_as_it_completes() {
 
 #[test]
 fn a_callback_is_registered_as_its_operation_completes() {
-    model(2, plain, |runtime, _| {
+    model(3, plain, |runtime, _| {
         let stream = runtime.stream("s").unwrap();
         let done = stream.fill(&stream.alloc::<u8>(1).unwrap(), 1).unwrap();
         let other = spawn({
@@ -211,7 +211,7 @@ fn a_callback_is_registered_as_its_operation_completes() {
 #[test]
 fn p12_back_pressure() {
     let one_at_a_time = |builder: RuntimeBuilder| builder.max_in_flight(1);
-    model(3, one_at_a_time, |runtime, device| {
+    model(4, one_at_a_time, |runtime, device| {
         let stream = runtime.stream("s").unwrap();
         let x = stream.alloc::<u8>(1).unwrap();
         let other = spawn({
@@ -228,7 +228,7 @@ fn p12_back_pressure() {
 
 #[test]
 fn shutdown_against_submit() {
-    model(3, plain, |runtime, device| {
+    model(4, plain, |runtime, device| {
         let stream = runtime.stream("s").unwrap();
         let other = spawn(move || stream.alloc::<u8>(1).and_then(|x| stream.fill(&x, 1)));
         runtime.shutdown(FOR_EVER).unwrap();
@@ -242,7 +242,7 @@ fn shutdown_against_submit() {
 
 #[test]
 fn p5_the_exit_gate() {
-    explore(3, || {
+    explore(4, || {
         let gate = ExitGate::new();
         let device = Device::new(Some(gate.clone()));
         let stream = Runtime::new(device.clone()).stream("s").unwrap();

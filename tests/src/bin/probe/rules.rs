@@ -30,7 +30,7 @@ const PROBES: &[(&str, &str, Probe)] = &[
 /// How long a call has before it counts as blocked.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-fn main() -> Outcome {
+pub fn run() -> Outcome {
     let card = Cuda::new(0)?.devices().remove(0).name;
     if let Some(wanted) = std::env::args().nth(1) {
         let (.., probe) =
