@@ -71,8 +71,7 @@ impl Stream {
 
     #[inline]
     fn wrap<T>(&self, (key, region): (BufferKey, Region), len: usize) -> Buffer<T> {
-        let origin = (region.len > 0).then_some(self.0.slot);
-        Buffer::new(BufferHandle { core: self.core().clone(), key, region, origin }, len)
+        Buffer::new(BufferHandle { core: self.core().clone(), key, region }, len)
     }
 }
 

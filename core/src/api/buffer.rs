@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use crate::backend::{Mode, Region};
-use crate::engine::{BufferKey, Slot};
+use crate::engine::BufferKey;
 use crate::runtime::Core;
 use crate::{Access, Error, Name, Refused, Result};
 
@@ -28,19 +28,12 @@ pub(super) struct BufferHandle {
     pub core: Arc<Core>,
     pub key: BufferKey,
     pub region: Region,
-    /// The stream that it was allocated on, if it came from a pool.
-    pub origin: Option<Slot>,
 }
 
 impl Drop for BufferHandle {
     #[inline]
     fn drop(&mut self) {
-        self.core.on_drop(|locked| {
-            if let Some(slot) = self.origin {
-                locked.log_free(self.region, slot);
-            }
-            locked.engine.release_buffer(self.key);
-        });
+        self.core.on_drop(|locked| locked.engine.release_buffer(self.key));
     }
 }
 

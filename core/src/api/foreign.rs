@@ -61,7 +61,7 @@ impl Stream {
         });
         match (imported, parts) {
             (Ok(key), _) => {
-                let handle = BufferHandle { core: self.core().clone(), key, region, origin: None };
+                let handle = BufferHandle { core: self.core().clone(), key, region };
                 Ok(Buffer::new(handle, region.len / size_of::<T>()))
             }
             (Err(error), parts) => {

@@ -137,6 +137,7 @@ impl Runtime {
     }
 
     /// Finishes all work, runs the callbacks, and releases everything. Handles that remain give errors.
+    /// Failed operations are not reported here, but by [`synchronize`](Self::synchronize).
     ///
     /// New work is refused from the start, and work that waits for a signal which was never submitted fails.
     /// After a timeout nothing has been released, and the call may be repeated. It is refused while a buffer

@@ -23,7 +23,8 @@ pub(crate) struct Foreign {
 
 pub(crate) enum Storage {
     Empty,
-    Block(BlockKey),
+    /// With the stream that it was allocated on.
+    Block(BlockKey, Slot),
     Foreign(Box<Foreign>),
 }
 
@@ -161,7 +162,7 @@ impl Engine {
     pub fn add_buffer(&mut self, device: u32, bytes: usize, storage: Storage, site: Site) -> BufferKey {
         let pool = &mut self.devices[device as usize].pool;
         let inherited = match &storage {
-            Storage::Block(block) => pool.hand_out(*block, bytes),
+            Storage::Block(block, _) => pool.hand_out(*block, bytes),
             Storage::Foreign(_) => {
                 self.watch.background += 1;
                 self.needs_attention = true;
@@ -215,7 +216,11 @@ impl Engine {
         self.buffers.remove(key);
         match storage {
             Storage::Empty => {}
-            Storage::Block(block) => {
+            Storage::Block(block, origin) => {
+                if let Some(freed) = &mut self.freed {
+                    freed.push((self.devices[device].pool.region(block, bytes), origin));
+                    self.needs_attention = true;
+                }
                 let progress = Progress { finished: &self.finished, streams: &self.streams };
                 self.devices[device].pool.give_back(block, bytes, last, progress);
                 if self.devices[device].pool.passes_through() {
@@ -345,7 +350,7 @@ impl Engine {
 
     /// The buffers that hold pool memory, largest first.
     pub fn allocations(&self) -> Vec<Allocation> {
-        let pooled = self.buffers.values().filter(|buffer| matches!(buffer.storage, Storage::Block(_)));
+        let pooled = self.buffers.values().filter(|buffer| matches!(buffer.storage, Storage::Block(..)));
         let mut all: Vec<_> = pooled
             .map(|b| Allocation {
                 name: b.name.as_deref().cloned(),

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::clock::Point;
-use super::{Engine, Reach, Slot, ThreadToken, TimelineKey, Turn, Wants};
+use super::{Engine, Reach, Slot, ThreadToken, TimelineKey, Turn, Wants, Why};
 use crate::{Error, ErrorKind};
 
 /// A message names this many links at each end of a long chain.
@@ -13,7 +13,7 @@ enum Link {
     /// An operation behind the first unissued one of its stream.
     Queued(Point),
     /// An operation that follows an unissued one.
-    Follows(Point),
+    Follows(Point, Why),
     /// An operation, or the host, waits for a value; the next link is the signal, if there is one.
     Value(Option<Point>, TimelineKey, u64),
     /// An issued operation whose stream waits for another stream's event.
@@ -59,7 +59,10 @@ impl Engine {
             }
             match stream.turn {
                 Turn::Behind(earlier) => {
-                    chain.links.push(Link::Follows(front));
+                    let mut deps = self.held[stream.held[0]].tracked.deps.0.iter();
+                    chain.links.extend(
+                        deps.find(|dep| dep.point == earlier).map(|dep| Link::Follows(front, dep.why)),
+                    );
                     next = Some(earlier);
                 }
                 Turn::Gated => {
@@ -187,7 +190,9 @@ impl Engine {
         let op = |point| self.describe_operation(point);
         match *link {
             Link::Queued(point) => format!("{} is queued behind an earlier operation:", op(point)),
-            Link::Follows(point) => format!("{} follows an operation that is not issued:", op(point)),
+            Link::Follows(point, why) => {
+                format!("{} follows an operation that is not issued ({}):", op(point), self.describe_why(why))
+            }
             Link::AwaitsEvent(point) => format!("{} is on the device, and waits there for:", op(point)),
             Link::OnDevice(point) => {
                 format!("{} is on the device, and has not been seen to finish", op(point))

@@ -43,6 +43,7 @@ pub(crate) use streams::Turn;
 pub(crate) use timelines::Reach;
 pub(crate) use watch::Wants;
 
+use crate::backend::Region;
 use crate::{Error, Stats};
 
 new_key_type! {
@@ -104,6 +105,8 @@ pub(crate) struct Engine {
     /// Streams whose wait may have closed a cycle.
     suspects: Vec<Slot>,
     chores: Vec<Chore>,
+    /// Pool memory that has been released and not yet logged, if there is a log.
+    pub freed: Option<Vec<(Region, Slot)>>,
     /// Streams that have gone a while without a poll.
     polls_due: Vec<Slot>,
     /// Set when there may be something in one of the queues above.
@@ -147,6 +150,7 @@ impl Engine {
             ready_closures: VecDeque::new(),
             suspects: Vec::new(),
             chores: Vec::new(),
+            freed: None,
             polls_due: Vec::new(),
             needs_attention: false,
             epoch: 0,

@@ -120,7 +120,7 @@ impl Engine {
         Snapshot { graph }
     }
 
-    fn describe_why(&self, why: Why) -> String {
+    pub(super) fn describe_why(&self, why: Why) -> String {
         let buffer =
             |key| self.buffers.get(key).map_or("a buffer since released".into(), |buffer| buffer.describe());
         let timeline =

@@ -50,18 +50,26 @@ impl Log {
 impl Locked<'_> {
     #[inline]
     pub(super) fn log(&mut self, action: Action, region: Region, slot: Slot) {
-        if let Some(log) = self.log.as_mut().filter(|log| log.error.is_none()) {
-            log.add(action, region, slot).expect("a vector takes any bytes");
+        if self.log.is_some() {
+            self.add_rows(Some((action, region, slot)));
             self.engine.needs_attention = true;
         }
     }
 
-    #[inline]
-    pub fn log_free(&mut self, region: Region, slot: Slot) {
-        self.log(Action::Free, region, slot);
+    /// Adds the frees that the engine has noted, since they came first, and then `last`.
+    #[cold]
+    fn add_rows(&mut self, last: Option<(Action, Region, Slot)>) {
+        let freed = self.engine.freed.as_mut().map(std::mem::take).unwrap_or_default();
+        let Some(log) = self.log.as_mut().filter(|log| log.error.is_none()) else { return };
+        for (action, region, slot) in
+            freed.into_iter().map(|(region, slot)| (Action::Free, region, slot)).chain(last)
+        {
+            log.add(action, region, slot).expect("a vector takes any bytes");
+        }
     }
 
     pub(super) fn write_log(&mut self) {
+        self.add_rows(None);
         while let Some(log) = self.log.as_mut().filter(|log| !log.rows.is_empty())
             && let Some(mut writer) = log.writer.take()
         {

@@ -57,7 +57,15 @@ impl Locked<'_> {
     fn make_buffer(&mut self, request: Request, block: BlockKey) -> Allocated {
         let region = self.engine.devices[request.device as usize].pool.region(block, request.bytes);
         self.log(Action::Allocate, region, request.slot);
-        (self.engine.add_buffer(request.device, request.bytes, Storage::Block(block), request.site), region)
+        (
+            self.engine.add_buffer(
+                request.device,
+                request.bytes,
+                Storage::Block(block, request.slot),
+                request.site,
+            ),
+            region,
+        )
     }
 
     #[cold]

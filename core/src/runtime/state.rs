@@ -64,10 +64,11 @@ impl Core {
     pub fn new(
         backend: Box<dyn Backend>,
         devices: Vec<DeviceInfo>,
-        engine: Engine,
+        mut engine: Engine,
         out_of_memory: Option<OutOfMemoryHandler>,
         log: Option<Log>,
     ) -> Self {
+        engine.freed = log.is_some().then(Vec::new);
         let state = State {
             engine,
             phase: Phase::Open,
