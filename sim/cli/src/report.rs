@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use annotate_snippets::{Annotation, AnnotationKind, Level, Snippet};
 use serde_json::{Value, json};
-use tidelock_sim::checker::{Explanation, Finding, MAX_FINDINGS_PER_KIND, Report, Severity};
+use tidelock_sim::checker::{Explanation, Finding, Kind, MAX_FINDINGS_PER_KIND, Report, Severity};
 use tidelock_sim::program::{Names, lines};
 
 use crate::console::{Unusable, render};
@@ -21,7 +21,14 @@ const QUOTED: usize = 16;
 const NEAR: usize = 1000;
 
 pub fn explain(finding: &Finding, names: &Names) -> Explanation {
-    finding.explain(names, &|line| format!("line {line}"))
+    let mut explanation = finding.explain(names, &|line| format!("line {line}"));
+    if let (Kind::Race, [later, earlier]) = (finding.kind(), finding.parties())
+        && earlier.site >= later.site
+    {
+        let (earlier, later) = (earlier.site, later.site);
+        explanation.help += &format!("; in a loop, line {earlier} races with line {later} of a later turn");
+    }
+    explanation
 }
 
 /// One file's findings as a JSON object.

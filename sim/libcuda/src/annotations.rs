@@ -35,13 +35,20 @@ pub struct Claim {
 #[derive(Clone, Debug, Default)]
 pub struct Annotations(Vec<(String, Vec<Claim>)>);
 
+fn matches(pattern: &str, kernel: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == kernel, |stem| kernel.starts_with(stem))
+}
+
 impl Annotations {
+    /// The names and patterns that match none of `kernels`.
+    pub fn unmatched(&self, kernels: &[&str]) -> Vec<String> {
+        let patterns = self.0.iter().map(|line| &line.0);
+        patterns.filter(|pattern| !kernels.iter().any(|kernel| matches(pattern, kernel))).cloned().collect()
+    }
+
     /// What the last line that matches a kernel's name says. A final `*` matches any ending.
     pub fn get(&self, kernel: &str) -> Option<&[Claim]> {
-        let matches = |pattern: &str| {
-            pattern.strip_suffix('*').map_or(pattern == kernel, |stem| kernel.starts_with(stem))
-        };
-        self.0.iter().rfind(|(pattern, _)| matches(pattern)).map(|(_, claims)| &claims[..])
+        self.0.iter().rfind(|(pattern, _)| matches(pattern, kernel)).map(|(_, claims)| &claims[..])
     }
 }
 

@@ -47,6 +47,7 @@ impl Sim {
                         let (name, body) = (kernel.name().clone(), body.clone());
                         queue::Work::Code(Arc::new(queue::Code {
                             name,
+                            site: Some(command.location),
                             body,
                             grid,
                             args,

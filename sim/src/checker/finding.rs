@@ -257,6 +257,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Keeps only the findings for which `keep` holds.
+    pub fn retain(&mut self, keep: impl FnMut(&Finding) -> bool) {
+        self.findings.retain(keep);
+    }
+
     /// The findings, by the last site of each.
     pub fn findings(&self) -> &[Finding] {
         &self.findings

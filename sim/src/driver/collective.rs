@@ -66,8 +66,14 @@ impl State {
                 }
             }
             let (name, body) = (task.name.clone(), group.body.clone());
-            node.work =
-                Work::Code(Arc::new(queue::Code { name, body, grid: task.grid, args, is_callback: false }));
+            node.work = Work::Code(Arc::new(queue::Code {
+                name,
+                site: self.witness.site,
+                body,
+                grid: task.grid,
+                args,
+                is_callback: false,
+            }));
             group.open.pop_front();
             group.joined.iter_mut().for_each(|joined| *joined -= 1);
         }

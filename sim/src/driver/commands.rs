@@ -92,7 +92,8 @@ impl State {
     fn work_of(&self, task: &Task, is_callback: bool) -> Result<Work> {
         let args = self.bind(&task.args, !is_callback)?;
         let body = task.body.clone().or_else(|| is_callback.then(|| Arc::new(|_: &_| Ok(())) as _));
-        let code = |body| queue::Code { name: task.name.clone(), body, grid: task.grid, args, is_callback };
+        let (name, site) = (task.name.clone(), self.witness.site);
+        let code = |body| queue::Code { name, site, body, grid: task.grid, args, is_callback };
         Ok(body.map_or(Work::Opaque, |body| Work::Code(Arc::new(code(body)))))
     }
 

@@ -59,7 +59,7 @@ impl Call<'_> {
                 }
             }
         }
-        let name = code.name.clone();
+        let (name, site) = (code.name.clone(), code.site);
         let outcome = self.run_user_code(|| {
             let run = catch_unwind(AssertUnwindSafe(|| {
                 let code = code;
@@ -68,7 +68,8 @@ impl Call<'_> {
             run.unwrap_or_else(|panic| Err(format!("panicked: {}", panic_text(&*panic))))
         });
         if let Err(cause) = outcome {
-            let cause = format!("`{name}` {cause}");
+            let place = site.map(|site| format!(" at {site}")).unwrap_or_default();
+            let cause = format!("`{name}`{place} {cause}");
             self.crash.get_or_insert_with(|| cause.clone());
             return self.lose(device, cause);
         }

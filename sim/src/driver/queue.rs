@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use tidelock::{Grid, HostBody};
 
 use super::bytes::{BlockKey, Contents, Place};
+use super::witness::Site;
 
 slotmap::new_key_type! { pub(crate) struct NodeKey; }
 
@@ -37,6 +38,7 @@ pub(crate) enum Work {
 /// The body of a kernel or callback, with its arguments.
 pub(crate) struct Code {
     pub name: tidelock::Name,
+    pub site: Site,
     pub body: Arc<HostBody>,
     pub grid: Grid,
     pub args: Vec<Bound>,

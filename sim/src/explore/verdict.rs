@@ -42,7 +42,7 @@ impl fmt::Display for Summary {
         } else if self.exhaustive {
             write!(f, "ran every schedule ({enumerated}) and {adversarial} adversarial ones")?;
         } else {
-            write!(f, "ran a sample: {adversarial} adversarial, {enumerated} in order, {random} random")?;
+            write!(f, "ran a sample: {adversarial} adversarial, {enumerated} enumerated, {random} random")?;
         }
         if faulted > 0 { write!(f, ", then {faulted} with faults") } else { Ok(()) }
     }

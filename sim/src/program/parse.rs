@@ -242,6 +242,9 @@ impl Parser<'_> {
         while let Some(current) = mode {
             accesses.push((current, self.region()?));
             self.cursor.symbol(",");
+            if self.cursor.at_keyword("as") {
+                return Err(self.cursor.error("`as` and its label come first, right after the stream"));
+            }
             let done = self.cursor.at_end() || self.cursor.at_keyword("takes");
             mode = if done { None } else { self.mode().or(mode) };
         }

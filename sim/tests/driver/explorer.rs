@@ -113,7 +113,7 @@ fn a_delayed_callback_exposes_a_wrong_assumption() {
 fn a_failed_body_fails_the_run_even_if_nobody_waits() {
     let failure = Explorer::new()
         .run_driver(|driver| driver.launch(driver.stream(0, "a")?, &Task::new("k").body(|_| panic!("no"))));
-    assert!(failure.unwrap_err().to_string().contains("`k` panicked: no"));
+    assert!(failure.unwrap_err().to_string().contains(" panicked: no"));
 }
 
 #[test]

@@ -55,8 +55,12 @@ fn a_lost_device_skips_its_work_and_keeps_the_order_of_others() -> Result<()> {
 fn a_body_that_panics_loses_the_device_and_is_named() -> Result<()> {
     let driver = lazy();
     let [a, _] = two_streams(&driver);
+    let place = format!("{}:{}:12", file!(), line!() + 1);
     driver.launch(a, &Task::new("bad").body(|_| panic!("index 9")))?;
-    assert_eq!(driver.sync_stream(a).unwrap_err().to_string(), "device 0 is lost: `bad` panicked: index 9");
+    assert_eq!(
+        driver.sync_stream(a).unwrap_err().to_string(),
+        format!("device 0 is lost: `bad` at {place} panicked: index 9")
+    );
     Ok(())
 }
 

@@ -45,7 +45,7 @@ fn beside_command() -> Result<PathBuf, Unusable> {
         Unusable::new(format_args!(
             "{name} is not beside this command, since `cargo install` installs no libraries. \
              To build it, run{place}:\n\
-             cargo build --release {source} --target-dir tidelock-build\n\
+             cargo build --release --locked {source} --target-dir tidelock-build\n\
              cp tidelock-build/release/{name} {}\n\
              Or name a copy of it with --library.",
             quoted(folder),

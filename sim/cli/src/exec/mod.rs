@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tidelock_libcuda::annotations::Annotations;
 use tidelock_libcuda::protocol;
-use tidelock_sim::checker::Report;
+use tidelock_sim::checker::{Kind, Report};
 use tidelock_sim::program::{Program, lines};
 
 use self::summary::Summary;
@@ -60,13 +60,16 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
         folder.map_err(|error| Unusable::new(format_args!("cannot make a temporary folder: {error}")))?;
     let mut command = launch::prepare(&arguments.command, &library, folder.path())?;
     command.env(protocol::DEVICES, arguments.devices.to_string()).env_remove(protocol::ANNOTATIONS);
+    let mut annotations = Annotations::default();
     if let Some(path) = &arguments.annotations {
-        command.env(protocol::ANNOTATIONS, copy_annotations(path, folder.path())?);
+        let copy = folder.path().join("annotations");
+        annotations = copy_annotations(path, &copy)?;
+        command.env(protocol::ANNOTATIONS, copy);
     }
     // A path that cannot be written is better found before a long run than after it.
     arguments.save.iter().try_for_each(|path| write(path, ""))?;
 
-    let mut summary = Summary::new(launch::wait_for(command, arguments.timeout)?);
+    let mut summary = Summary::new(launch::wait_for(command, arguments.timeout)?, annotations);
     let mut runs = Vec::new();
     for process in 1.. {
         let [program, notes] = protocol::files(folder.path(), process);
@@ -95,13 +98,11 @@ fn write(path: &Path, text: &str) -> Result<(), Unusable> {
 }
 
 /// Checks the annotations, and puts them where the program finds them even if they came down a pipe.
-fn copy_annotations(path: &Path, folder: &Path) -> Result<PathBuf, Unusable> {
+fn copy_annotations(path: &Path, copy: &Path) -> Result<Annotations, Unusable> {
     let input = Input::read(path)?;
-    if let Err(error) = input.text.parse::<Annotations>() {
-        return Err(report::unusable(&input, Some(error.line), None, &error.message, None));
-    }
-    let copy = folder.join("annotations");
-    write(&copy, &input.text).map(|()| copy)
+    write(copy, &input.text)?;
+    let annotations = input.text.parse::<Annotations>();
+    annotations.map_err(|error| report::unusable(&input, Some(error.line), None, &error.message, None))
 }
 
 fn load(recorded: &Path, process: u32, save: Option<&Path>) -> Result<Run, Unusable> {
@@ -113,7 +114,10 @@ fn load(recorded: &Path, process: u32, save: Option<&Path>) -> Result<Run, Unusa
         input.name = path.display().to_string();
     }
     let program = input.parse()?;
-    let found = input.check(&program)?;
+    let mut found = input.check(&program)?;
+    // Each line ends with its call's name. A copy that is meant to block needs no warning that it may.
+    let is_async: Vec<_> = lines(&input.text).map(|line| line.contains("Async")).collect();
+    found.retain(|finding| finding.kind() != Kind::PageableCopy || is_async[finding.sites()[0] as usize - 1]);
     Ok(Run { input, program, found })
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tidelock_libcuda::annotations::Annotations;
 use tidelock_libcuda::protocol::{Note, Topic};
 
 use super::launch::Ending;
@@ -17,14 +18,15 @@ const SHOWN: usize = 20;
 
 pub struct Summary {
     ending: Ending,
+    annotations: Annotations,
     processes: u32,
     /// Each note, and how often it was made.
     notes: BTreeMap<Note, usize>,
 }
 
 impl Summary {
-    pub fn new(ending: Ending) -> Self {
-        Self { ending, processes: 0, notes: BTreeMap::new() }
+    pub fn new(ending: Ending, annotations: Annotations) -> Self {
+        Self { ending, annotations, processes: 0, notes: BTreeMap::new() }
     }
 
     /// A process that was killed at once may have no file of notes.
@@ -45,6 +47,11 @@ impl Summary {
         self.on(topic).map(|(_, times)| times).sum()
     }
 
+    fn unused_annotations(&self) -> Vec<String> {
+        let launched = self.on(Topic::Analysed).chain(self.on(Topic::Unanalysed));
+        self.annotations.unmatched(&launched.map(|(note, _)| &*note.subject).collect::<Vec<_>>())
+    }
+
     /// Why the run cannot be called clean, whatever its findings.
     fn failure(&self) -> Option<String> {
         self.ending.failure().or_else(|| self.on(Topic::Lost).next().map(|(note, _)| note.detail.clone()))
@@ -60,6 +67,9 @@ impl Summary {
                 out,
                 "warning: the program made no call to the simulated driver, so nothing was checked"
             )?;
+        }
+        for name in self.unused_annotations() {
+            writeln!(out, "warning: the annotation of `{name}` matches no kernel that was launched")?;
         }
         self.list(out, Topic::Unsupported, "calls that are not supported")?;
         self.list(out, Topic::Refused, "calls that the driver refused")?;
@@ -100,6 +110,7 @@ impl Summary {
         report["signal"] = json!(self.ending.signal());
         report["processes"] = json!(self.processes);
         report["unsupported"] = json!(unsupported);
+        report["unused_annotations"] = json!(self.unused_annotations());
         report["refused"] = list(Topic::Refused);
         report["launches"] = json!(self.total(Topic::Analysed) + self.total(Topic::Unanalysed));
         report["unanalysed_launches"] = json!(self.total(Topic::Unanalysed));

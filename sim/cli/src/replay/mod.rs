@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use tidelock::{Buffer, Error, ErrorKind, MemoryStats, PoolOptions, Runtime, Stream};
+use tidelock_sim::program::{Program, Statement};
 use tidelock_sim::{Schedule, Sim};
 
 use self::log::{Action, Log, Row};
@@ -29,9 +30,19 @@ pub struct Arguments {
     /// Print the figures as one line of JSON
     #[arg(long)]
     json: bool,
-    /// The most that the pool may reserve: a multiple of 256
-    #[arg(long, value_name = "BYTES")]
+    /// The most that the pool may reserve, such as 4096 or 1.5GiB: a multiple of 256
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     budget: Option<usize>,
+}
+
+/// Reads a size as the `.tide` format does.
+fn parse_size(text: &str) -> Result<usize, String> {
+    let program =
+        format!("pinned budget {text}").parse::<Program>().map_err(|error| error.message().to_owned())?;
+    match *program.statements() {
+        [Statement::Pinned { size, .. }] => usize::try_from(size).map_err(|error| error.to_string()),
+        _ => Err("expected one size".into()),
+    }
 }
 
 pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
@@ -69,13 +80,25 @@ impl Replay {
         Ok(Self { runtime, streams, ended: Vec::new(), blocks: Vec::new() })
     }
 
+    /// The runtime's own message names lines of this file, which mean nothing to the log's owner.
+    fn reword(&self, error: Error, bytes: u64) -> Error {
+        let (ErrorKind::OutOfMemory, Ok(pool)) = (error.kind(), self.runtime.memory_stats(0)) else {
+            return error;
+        };
+        let (live, reserved) = (pool.live_bytes, pool.reserved_bytes);
+        let text =
+            format!("out of memory: no room for {bytes} bytes, with {live} live and {reserved} reserved");
+        Error::new(ErrorKind::OutOfMemory, text)
+    }
+
     fn run(&mut self, index: usize, row: &Row) -> tidelock::Result<()> {
         let stream = self.streams[row.stream].0.take().map_or_else(|| self.runtime.stream("log"), Ok)?;
         // A fill stands for the block's use, and costs the simulator no bytes.
         match row.action {
             Action::Allocate { bytes } => {
                 let too_large = |_| Error::new(ErrorKind::OutOfMemory, "this machine cannot address so much");
-                let block = stream.alloc(usize::try_from(bytes).map_err(too_large)?)?;
+                let block = stream.alloc(usize::try_from(bytes).map_err(too_large)?);
+                let block = block.map_err(|error| self.reword(error, bytes))?;
                 stream.fill(&block, 0)?;
                 self.blocks.push(Some(block));
             }

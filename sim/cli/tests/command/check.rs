@@ -87,3 +87,12 @@ fn shrink_prints_only_a_program() {
     let clean = tidelock(&["shrink", "-"], CLEAN);
     assert_eq!((clean.status, &*clean.out), (0, ""));
 }
+
+#[test]
+fn help_covers_a_race_between_turns_and_a_misplaced_label() {
+    let turns = "stream a\nstream b\nalloc x 8\nrepeat 2\nlaunch a writes x\nsync a\nlaunch b reads x\nend";
+    assert!(tidelock(&["check", "-"], turns).out.contains("line 7 races with line 5 of a later turn"));
+    assert!(!tidelock(&["check", "-"], RACY).out.contains("later turn"));
+    let misplaced = tidelock(&["check", "-"], "stream a\nalloc x 8\nlaunch a writes x as k");
+    assert!(misplaced.err.contains("`as` and its label come first"), "{}", misplaced.err);
+}

@@ -78,6 +78,13 @@ fn a_block_freed_on_one_stream_is_not_idle_for_another() {
     assert_eq!(figures("0x10", &[]), [GIB, 0]);
     assert_eq!(figures("0x20", &[]), [2 * GIB, 0]);
     assert_eq!(figures("0x20", &["--budget", "1073741824"]), [GIB, 1]);
+    assert_eq!(figures("0x20", &["--budget", "1GiB"]), [GIB, 1]);
+    let short = crate::tidelock(&["replay", "-", "--budget", "1MiB"], log("0x20"));
+    assert!(
+        short.status == 2 && short.err.contains("no room for") && !short.err.contains(".rs"),
+        "{}",
+        short.err
+    );
 }
 
 #[test]

@@ -75,6 +75,18 @@ fn pointers_say_what_they_are() {
 }
 
 #[test]
+fn only_an_async_copy_is_warned_of_pageable_memory() {
+    let report = exec(|| {
+        let ([a, _], x) = (start(0), alloc(1));
+        ok!(cuMemcpyHtoDAsync_v2(x, download::<1>(x).as_ptr().cast(), 1, a));
+    });
+    let findings = report.json()["findings"].take();
+    assert!(
+        findings[0]["statements"][0].as_str().unwrap().ends_with("HtoDAsync_v2") && findings[1].is_null()
+    );
+}
+
+#[test]
 fn a_plain_memset_is_ordered_with_blocking_streams_only() {
     let reports = exec_each([0, 1], |flags| {
         let (_, x) = (start(0), alloc(4));

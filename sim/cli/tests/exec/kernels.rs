@@ -80,7 +80,7 @@ fn a_kernel_that_cannot_be_analysed_is_counted_and_gets_lifetime_checks() {
 fn annotations_override_the_ptx() {
     let texts = [
         "kernel scat* writes 1[0..64]",
-        "kernel scatter writes 1[0..32]\nkernel scale",
+        "kernel scatter writes 1[0..32]\nkernel scale\nkernel scael",
         "kernel scatter writes 1[0..32]",
         "\nkernel k 1",
     ];
@@ -98,6 +98,7 @@ fn annotations_override_the_ptx() {
         }
     });
     silenced.assert_clean();
+    assert_eq!(silenced.json()["unused_annotations"], serde_json::json!(["scael"]));
     let names = |report: &crate::Report| ["`scatter`", "`scale`"].map(|name| report.text.contains(name));
     assert_eq!((names(&wide), names(&narrow)), ([true, true], [false, true]));
     assert!(bad.status == 2 && bad.text.contains("line 2: expected `reads` or `writes`"), "{}", bad.text);
@@ -121,4 +122,19 @@ fn packed_arguments_and_bad_launches() {
         );
     });
     assert_eq!((report.errors(), &report.json()["refused"][0]["count"]), (vec!["race".into()], &2.into()));
+}
+
+#[test]
+fn static_shared_memory_leaves_less_for_a_launch() {
+    exec(|| {
+        let ([a, _], sum, arguments) = (start(0), kernel(c"sum"), [0; 3]);
+        let launch = |bytes| unsafe {
+            cuLaunchKernel(sum, 1, 1, 1, 1, 1, 1, bytes, a, pointers(&arguments).as_mut_ptr(), 0 as _)
+        };
+        assert_eq!(
+            [128, 127].map(|less| launch((48 << 10) - less)),
+            [CUDA_SUCCESS, CUDA_ERROR_INVALID_VALUE]
+        );
+    })
+    .assert_clean();
 }

@@ -114,12 +114,14 @@ pub(super) struct Body {
     pub instructions: Vec<Instruction>,
     /// Each variable's value on entry. Labels are numbered among them.
     pub initial: Vec<Value>,
+    pub shared_bytes: usize,
 }
 
 struct Parser<'s, 'a> {
     symbols: &'s Symbols<'a>,
     numbers: HashMap<&'a str, usize>,
     initial: Vec<Value>,
+    shared_bytes: usize,
 }
 
 impl Body {
@@ -128,13 +130,15 @@ impl Body {
         parameters: &[(&'a str, usize)],
         symbols: &Symbols<'a>,
     ) -> Self {
-        let mut parser = Parser { symbols, numbers: HashMap::new(), initial: Vec::new() };
+        let mut parser = Parser { symbols, numbers: HashMap::new(), initial: Vec::new(), shared_bytes: 0 };
         SPECIAL.into_iter().for_each(|name| parser.define(name, Value::Unknown));
         parameters.iter().for_each(|&(name, offset)| parser.define(name, Value::Parameter(offset as u64)));
         let mut instructions = Vec::new();
         loop {
             tokens = match *tokens {
-                [] => return Self { instructions, initial: parser.initial },
+                [] => {
+                    return Self { instructions, initial: parser.initial, shared_bytes: parser.shared_bytes };
+                }
                 [Token::Mark(b'{' | b'}' | b';'), ..] => &tokens[1..],
                 [Token::Word(label), Token::Mark(b':'), ..] => {
                     let action = Action::Label(parser.variable(label));
@@ -176,7 +180,11 @@ impl<'a> Parser<'_, 'a> {
         let &[Token::Word(opcode), ref rest @ ..] = tokens else { return None };
         if opcode.starts_with('.') {
             if matches!(opcode, ".local" | ".shared") {
-                self.define(Declaration::parse(rest)?.name, Value::Own);
+                let Declaration { name, len, .. } = Declaration::parse(rest)?;
+                self.define(name, Value::Own);
+                if opcode == ".shared" {
+                    self.shared_bytes = self.shared_bytes.saturating_add(len);
+                }
             }
             return None;
         }

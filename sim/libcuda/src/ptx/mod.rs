@@ -51,6 +51,13 @@ pub struct Kernel {
     body: Body,
 }
 
+impl Kernel {
+    /// The static shared memory that its body declares.
+    pub fn shared_bytes(&self) -> usize {
+        self.body.shared_bytes
+    }
+}
+
 /// A parameter or a variable.
 struct Declaration<'a> {
     name: &'a str,

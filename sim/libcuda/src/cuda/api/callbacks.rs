@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tidelock_sim::driver::{self, CaptureStatus};
+use tidelock_sim::driver;
 use tidelock_sim::{Driver, Task};
 
 use crate::cuda::abi::{Handle, HostCall, StreamCallback, UserData};
@@ -74,10 +74,7 @@ impl Cuda {
 
     pub fn add_callback(&self, handle: Handle, callback: StreamCallback, data: UserData) -> Result {
         let (stream, callback) = (self.stream(handle)?.inner, callback.ok_or_else(null_function)?);
-        if self.driver.capture_status(stream)? != CaptureStatus::None {
-            // C19. A query is forbidden in the same way, and ruins the capture as this call must.
-            self.driver.query_stream(stream)?;
-        }
+        self.refuse_in_capture(stream)?; // C19
         self.callback(stream, move || callback(handle, 0, data))
     }
 }

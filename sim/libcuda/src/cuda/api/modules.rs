@@ -47,19 +47,26 @@ impl Function {
         }
     }
 
+    fn static_shared_bytes(&self) -> i32 {
+        self.code().map_or(0, |code| code.shared_bytes().min(devices::SHARED_BYTES as usize) as i32)
+    }
+
     pub fn attribute(&self, attribute: u32) -> i32 {
         lock(&self.attributes).get(&attribute).copied().unwrap_or(match attribute {
             0 => THREADS_PER_BLOCK,
+            1 => self.static_shared_bytes(),
             4 => 32,     // registers
             5 | 6 => 80, // PTX and binary version
-            MAX_DYNAMIC_SHARED_BYTES => devices::SHARED_BYTES,
+            MAX_DYNAMIC_SHARED_BYTES => devices::SHARED_BYTES - self.static_shared_bytes(),
             _ => 0,
         })
     }
 
     pub fn set_attribute(&self, attribute: u32, value: i32) -> Result {
         require(attribute >= MAX_DYNAMIC_SHARED_BYTES, "the attribute cannot be set")?;
-        if attribute == MAX_DYNAMIC_SHARED_BYTES && !(0..=devices::MOST_SHARED_BYTES).contains(&value) {
+        if attribute == MAX_DYNAMIC_SHARED_BYTES
+            && !(0..=devices::MOST_SHARED_BYTES - self.static_shared_bytes()).contains(&value)
+        {
             return Err(answer(status::INVALID_VALUE));
         }
         lock(&self.attributes).insert(attribute, value);
@@ -67,7 +74,8 @@ impl Function {
     }
 
     pub fn most_shared_bytes(&self) -> u32 {
-        self.attribute(MAX_DYNAMIC_SHARED_BYTES).max(devices::SHARED_BYTES) as u32
+        self.attribute(MAX_DYNAMIC_SHARED_BYTES).max(devices::SHARED_BYTES - self.static_shared_bytes())
+            as u32
     }
 }
 

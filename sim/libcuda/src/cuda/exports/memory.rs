@@ -90,6 +90,10 @@ calls! { |cuda|
         to: Address, target: Handle, from: Address, source: Handle, len: usize, stream: Handle
     ) = {
         cuda.context(target).and(cuda.context(source))?;
+        // Real drivers are reported to refuse this in a capture; the documentation does not say.
+        if cuda.strict {
+            cuda.refuse_in_capture(cuda.on(stream)?.stream)?;
+        }
         cuda.copy(Device(to), Device(from), len, cuda.on(stream)?)
     };
     cuMemcpy2D_v2["_ptds"](copy: In<Copy2d>) = cuda.copy_box(copy.get()?.into(), cuda.blocking()?);
