@@ -89,9 +89,12 @@ pub fn into_slice<T: Pod>(stream: &Stream, buffer: Buffer<T>) -> Result<CudaSlic
         own.context().check_err().map_err(error)
     };
     if attempt(stream, "return slice", hand_over).is_err() {
-        // The buffer is gone, so the call cannot be refused any more. A host wait gives the same order, and if
-        // it fails then the work has stopped.
-        let _ = stream.op("return slice").submit().and_then(|returned| returned.wait());
+        // The buffer is gone, so the call cannot be refused any more. A host wait gives the same order, even
+        // during shutdown, and it ends early only if the device has stopped.
+        match stream.op("return slice").submit() {
+            Ok(returned) => drop(returned.wait()),
+            Err(_) => drop(stream.synchronize()),
+        }
     }
     Ok(slice)
 }

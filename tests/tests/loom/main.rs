@@ -144,23 +144,25 @@ fn p1_drop_against_completion() {
 #[test]
 fn p7_two_streams_record_on_each_other() {
     model(4, plain, |runtime, device| {
-        // Work from before the second stream existed has no event, so each thread needs one from the other's.
-        let a = runtime.stream("a").unwrap();
+        let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());
         let [x, y] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
-        a.fill(&x, 1).unwrap();
-        let b = runtime.stream("b").unwrap();
-        (0..200).for_each(|_| drop(b.op("calm").submit().unwrap()));
+        // After this much calm, neither stream records an event for its next two operations.
+        (0..200).for_each(|_| [&a, &b].into_iter().for_each(|stream| drop(stream.op("calm").submit())));
+        runtime.synchronize().unwrap();
         let recorded = runtime.stats().records;
+        a.fill(&x, 1).unwrap();
         b.fill(&y, 1).unwrap();
         assert_eq!(runtime.stats().records, recorded);
         let other = spawn({
-            let (x, y) = (x.clone(), y.clone());
-            move || drop(b.copy(&x, &y).unwrap())
+            let (b, x) = (b.clone(), x.clone());
+            move || drop(b.op("read").read(&x).run(|_| Ok(())).unwrap())
         });
-        a.copy(&y, &x).unwrap();
+        a.op("read").read(&y).run(|_| Ok(())).unwrap();
         other.join().unwrap();
-        runtime.synchronize().unwrap();
-        assert_eq!(device.ledger().operations, 4);
+        // Each of these must follow the other stream's read, which the late events do not cover.
+        a.fill(&x, 2).unwrap();
+        b.fill(&y, 2).unwrap();
+        assert_eq!(device.ledger().operations, 6);
     });
 }
 
