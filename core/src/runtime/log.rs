@@ -56,6 +56,14 @@ impl Locked<'_> {
         }
     }
 
+    /// Gives the engine's frees this thread and this time.
+    #[inline]
+    pub(super) fn log_frees(&mut self) {
+        if self.log.is_some() {
+            self.add_rows(None);
+        }
+    }
+
     /// Adds the frees that the engine has noted, since they came first, and then `last`.
     #[cold]
     fn add_rows(&mut self, last: Option<(Action, Region, Slot)>) {
@@ -69,7 +77,7 @@ impl Locked<'_> {
     }
 
     pub(super) fn write_log(&mut self) {
-        self.add_rows(None);
+        self.log_frees();
         while let Some(log) = self.log.as_mut().filter(|log| !log.rows.is_empty())
             && let Some(mut writer) = log.writer.take()
         {

@@ -78,6 +78,9 @@ impl Locked<'_> {
             }
             is_idle(state, wants).then_some(())
         })?;
+        // Buffers that are still held stay unmatched in the log, which is how its readers find leaks.
+        self.log_frees();
+        self.engine.freed = None;
         // Imported memory goes back through callbacks, which need the driver to be there still.
         self.engine.release_all_buffers();
         self.wait_timed(patience, watch, |state, wants| is_idle(state, wants).then_some(()))

@@ -139,6 +139,7 @@ impl Shared {
     pub fn on_drop(&self, note: impl FnOnce(&mut Locked<'_>)) {
         let Ok(mut locked) = self.lock() else { return };
         note(&mut locked);
+        locked.log_frees();
         // A simulation has no thread to act on the change, so its futures must.
         if self.simulated && locked.engine.needs_attention && locked.engine.watch.has_futures() {
             locked.engine.wake_all();

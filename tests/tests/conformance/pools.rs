@@ -26,6 +26,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(waiting_requests_each_get_a_turn),
         scenario!(a_block_with_unissued_uses_is_not_reused),
         scenario!(shutdown_wakes_a_waiting_request),
+        scenario!(the_log_frees_a_buffer_when_its_last_user_lets_go),
         scenario!(the_log_has_rmms_format).devices(2),
         scenario!(a_log_that_cannot_be_written_is_reported_at_shutdown),
     ]
@@ -208,6 +209,23 @@ fn shutdown_wakes_a_waiting_request(fixture: &Fixture) -> Outcome {
     let stream = runtime.stream("stream")?;
     let _live = filled(&stream, 1)?;
     assert_fails(meanwhile(|| runtime.shutdown(AGES), || stream.alloc_timeout::<u8>(1, AGES)), ShutDown, &[]);
+    Ok(())
+}
+
+fn the_log_frees_a_buffer_when_its_last_user_lets_go(fixture: &Fixture) -> Outcome {
+    let mut file = tempfile::tempfile()?;
+    let writer = file.try_clone()?;
+    let runtime = fixture.runtime_with(|builder| builder.allocation_log(writer))?;
+    let stream = runtime.stream("s")?;
+    let graph =
+        runtime.capture("graph", &[&stream], || stream.fill(&stream.alloc::<u8>(10)?, 1).map(drop))?;
+    drop(stream.alloc::<u8>(20)?);
+    drop(graph);
+    runtime.shutdown(AGES)?;
+    file.rewind()?;
+    let text = std::io::read_to_string(file)?;
+    let sizes: Vec<_> = text.lines().filter_map(|row| row.split(',').nth(4)).collect();
+    assert_eq!(sizes, ["Size", "10", "20", "20", "10"]);
     Ok(())
 }
 
