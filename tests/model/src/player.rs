@@ -236,7 +236,7 @@ impl<'a> Player<'a> {
         // The first use may be on any stream of the device, and now and then there is none.
         let streams: Vec<_> =
             self.streams.iter().filter(|other| other.device() == stream.device()).cloned().collect();
-        if step[5] % 8 > 0 {
+        if !step[5].is_multiple_of(8) {
             let upload = |op: Op<'_>| op.upload_to(&data, &live.buffer).map(Handle::Plain);
             self.submit(pick(&streams, step[6]).unwrap(), step, effects, &[&live], upload)?;
         }
@@ -338,7 +338,7 @@ impl<'a> Player<'a> {
             let kind = completion.wait().err().map(|error| error.kind());
             assert_ne!(kind, Some(ErrorKind::Deadlock), "{:?}", completion.wait());
             assert_ne!(completion.is_done().ok(), Some(false));
-        } else if step[5] % 2 == 0 {
+        } else if step[5].is_multiple_of(2) {
             let _ = completion.is_done();
         } else {
             let count = self.callbacks.1.clone();
