@@ -246,6 +246,7 @@ impl State {
     pub fn end_capture(&mut self, stream: Id, hint: &str) -> Result<Id> {
         self.live_stream(stream)?;
         let Some(member) = self.streams[stream].capture else {
+            self.check_device(self.streams[stream].device)?;
             return Err(Error::new(Code::IllegalState, "the stream is not being captured"));
         };
         let capture = &self.captures[member.capture];
@@ -264,12 +265,27 @@ impl State {
                 "a stream of the capture was not joined back to the first",
             ))
         } else {
-            self.check_device(self.streams[stream].device).err()
+            None
         };
         let graph = self.close_capture(member.capture, hint);
         match failure {
             None => Ok(graph),
             Some(error) => self.destroy_graph(graph).and(Err(error)),
+        }
+    }
+
+    /// Ends the captures of a device that is about to be lost. The program can no longer join their streams, and
+    /// the checker must not blame it for that.
+    pub fn abandon_captures(&mut self, device: u32) {
+        let on_device =
+            self.captures.iter().filter(|(_, capture)| self.streams[capture.streams[0]].device == device);
+        for (key, streams) in
+            on_device.map(|(key, capture)| (key, capture.streams.clone())).collect::<Vec<_>>()
+        {
+            // A capture that was ruined already has its finding.
+            streams[1..].iter().for_each(|&other| drop(self.link(other, streams[0])));
+            let graph = self.close_capture(key, "graph");
+            drop(self.destroy_graph(graph));
         }
     }
 

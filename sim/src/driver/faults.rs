@@ -64,6 +64,7 @@ impl State {
         if self.is_lost(device) {
             return;
         }
+        self.abandon_captures(device);
         self.devices[device as usize].lost = Some(cause);
         for stall in self.stalls.clone() {
             if self.queue.nodes[stall].device == device {

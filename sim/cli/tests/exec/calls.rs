@@ -227,3 +227,48 @@ fn each_thread_has_its_own_default_stream() {
     });
     assert_eq!(reports.map(|report| report.errors()), [vec![], vec!["race"]]);
 }
+
+#[test]
+fn a_box_is_copied_row_by_row() {
+    exec(|| {
+        let ([a, _], x) = (start(0), alloc(24));
+        let host: [u8; 8] = std::array::from_fn(|at| at as u8 + 1);
+        // Zero is no memory type, so the structure is zeroed in place and never made whole before they are set.
+        let mut copy = std::mem::MaybeUninit::<CUDA_MEMCPY3D>::zeroed();
+        let mut copy = unsafe {
+            (&raw mut (*copy.as_mut_ptr()).srcMemoryType).write(CUmemorytype::CU_MEMORYTYPE_HOST);
+            (&raw mut (*copy.as_mut_ptr()).dstMemoryType).write(CUmemorytype::CU_MEMORYTYPE_DEVICE);
+            copy.assume_init()
+        };
+        (copy.srcHost, copy.srcPitch, copy.srcHeight) = (host.as_ptr().cast(), 2, 2);
+        (copy.dstDevice, copy.dstPitch, copy.dstHeight, copy.dstXInBytes, copy.dstY) = (x, 4, 3, 1, 1);
+        (copy.WidthInBytes, copy.Height, copy.Depth) = (2, 2, 2);
+        ok!(cuMemsetD8Async(x, 0, 24, a); cuMemcpy3DAsync_v2(&copy, a); cuStreamSynchronize(a));
+        assert_eq!(download(x), [0, 0, 0, 0, 0, 1, 2, 0, 0, 3, 4, 0, 0, 0, 0, 0, 0, 5, 6, 0, 0, 7, 8, 0]);
+    })
+    .assert_clean();
+}
+
+#[test]
+fn a_librarys_kernel_is_checked_on_a_pools_memory() {
+    let reports = exec_each([false, true], |ordered| {
+        let ([a, b], null) = (start(0), std::ptr::null_mut::<std::ffi::c_void>());
+        let pool = make(|out| unsafe { cuDeviceGetDefaultMemPool(out, 0) });
+        let x = make(|out| unsafe { cuMemAllocFromPoolAsync(out, 64, pool, a) });
+        let image = KERNELS.as_ptr().cast();
+        let library = make(|out| unsafe {
+            cuLibraryLoadData(out, image, null.cast(), null.cast(), 0, null.cast(), null.cast(), 0)
+        });
+        let kernel = make(|out| unsafe { cuLibraryGetKernel(out, library, c"scale".as_ptr()) });
+        let function = make(|out| unsafe { cuKernelGetFunction(out, kernel) });
+        if ordered {
+            link(a, b);
+        }
+        let mut config: CUlaunchConfig = unsafe { std::mem::zeroed() };
+        [config.gridDimX, config.gridDimY, config.gridDimZ, config.blockDimY, config.blockDimZ] = [1; 5];
+        (config.blockDimX, config.hStream) = (16, b);
+        let arguments = [alloc(64), x, 0, 16];
+        ok!(cuLaunchKernelEx(&config, function, pointers(&arguments).as_mut_ptr(), null.cast()));
+    });
+    assert_eq!(reports.map(|report| report.errors()), [vec!["use-before-alloc"], vec![]]);
+}

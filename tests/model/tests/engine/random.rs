@@ -2,12 +2,15 @@
 //! nothing left after shutdown.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::any;
+use tidelock::ErrorKind;
 use tidelock_model::{Focus, Run, Setup, Step, play};
+use tidelock_sim::Schedule;
 
-use crate::for_all;
+use crate::{assert_clean, for_all, simulate};
 
 fn runs(focus: Focus, cases: u32) -> Vec<Run> {
     let runs = RefCell::new(Vec::new());
@@ -45,4 +48,18 @@ fn a_seed_gives_one_run() {
         let setup = Setup::new(Focus::Faults, setup);
         assert_eq!(play(&setup, &steps), play(&setup, &steps));
     });
+}
+
+#[test]
+fn a_device_that_is_lost_during_a_capture_is_not_the_programs_fault() {
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());
+    let x = b.upload([1u32]).unwrap();
+    let captured = runtime.capture("graph", &[&a, &b], || {
+        b.fill(&x, 2)?;
+        Ok(sim.driver().lose_device(0)?)
+    });
+    assert_eq!(captured.unwrap_err().kind(), ErrorKind::DeviceLost);
+    runtime.shutdown(Duration::MAX).unwrap();
+    assert_clean(&sim);
 }
