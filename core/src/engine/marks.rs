@@ -19,7 +19,8 @@ const WIDEST_GAP: u64 = 32;
 
 pub(super) struct Mark {
     pub event: RawEvent,
-    /// Includes the mark's own position.
+    point: Point,
+    /// Includes the mark's own point.
     pub clock: Clock,
     /// One for its stream's list, and one for each thread that is using the event.
     refs: u32,
@@ -126,6 +127,7 @@ impl Engine {
         let Some(key) = spare else {
             return Some(self.marks.insert(Mark {
                 event,
+                point: Point::default(),
                 clock: Clock::default(),
                 refs: 1,
                 demanded: false,
@@ -138,7 +140,8 @@ impl Engine {
 
     #[inline]
     pub(super) fn publish(&mut self, key: MarkKey, point: Point, demanded: bool) {
-        self.marks[key].demanded = demanded;
+        let mark = &mut self.marks[key];
+        (mark.point, mark.demanded) = (point, demanded);
         let stream = &mut self.streams[point.slot().index()];
         stream.marks.push_back((point.position(), key));
         stream.marked = point.position();
@@ -157,6 +160,8 @@ impl Engine {
             && self.streams.iter().all(passed)
             && !(self.settings.precise || self.marks[key].demanded)
             && self.blocking.is_empty()
+// With several devices, a mark is the only record of what its position follows on the others.
+&& self.devices.len() == 1
             && !self.is_watched_between(slot.at(marks[index - 1].0), position)
         {
             self.streams[slot.index()].marks.remove(index);
@@ -221,6 +226,14 @@ impl Engine {
             seen += 1;
         }
         witnesses
+    }
+
+    /// Lets go of a witness whose device proved healthy. If it has finished, so has all that it follows.
+    pub fn dismiss_witness(&mut self, key: MarkKey) {
+        if self.is_finished(self.marks[key].point) {
+            self.mark_finished(key);
+        }
+        self.unpin(key);
     }
 
     /// The host has seen this mark's event finish, and with it all that it follows.

@@ -229,13 +229,14 @@ impl Locked<'_> {
 
     /// Publishes the end of a pinned mark.
     pub(super) fn saw_finish(&mut self, key: MarkKey) {
-        for (witness, event) in self.engine.pin_witnesses(key) {
+        let witnesses = self.engine.pin_witnesses(key);
+        for &(_, event) in &witnesses {
             self.engine.count_queries(1);
             if let Ok(Err(error)) = self.driver(|driver| driver.query(event)) {
                 self.engine.lose_device(event.device(), error, None);
             }
-            self.engine.unpin(witness);
         }
         self.engine.mark_finished(key);
+        witnesses.into_iter().for_each(|(witness, _)| self.engine.dismiss_witness(witness));
     }
 }

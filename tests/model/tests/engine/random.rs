@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::any;
-use tidelock::ErrorKind;
+use tidelock::{ErrorKind, Runtime, StreamOptions};
 use tidelock_model::{Focus, Run, Setup, Step, play};
-use tidelock_sim::Schedule;
+use tidelock_sim::{Schedule, Sim};
 
-use crate::{assert_clean, for_all, simulate};
+use crate::{assert_clean, for_all, simulate, touch};
 
 fn runs(focus: Focus, cases: u32) -> Vec<Run> {
     let runs = RefCell::new(Vec::new());
@@ -62,4 +62,18 @@ fn a_device_that_is_lost_during_a_capture_is_not_the_programs_fault() {
     assert_eq!(captured.unwrap_err().kind(), ErrorKind::DeviceLost);
     runtime.shutdown(Duration::MAX).unwrap();
     assert_clean(&sim);
+}
+
+#[test]
+fn work_that_a_result_came_through_is_not_failed_by_a_later_loss() {
+    let sim = Sim::builder(1).devices(2).schedule(Schedule::Lazy).single_threaded(true).build();
+    let runtime = Runtime::new(sim.clone());
+    let [first, middle, last] =
+        [1, 0, 1].map(|device| runtime.stream_with("s", StreamOptions::new().device(device)).unwrap());
+    let made = touch(first.op("first"), &[]);
+    let passed_on = touch(middle.op("middle").after(&made), &[]);
+    touch(last.op("last").after(&passed_on), &[]).wait().unwrap();
+    assert_eq!(runtime.stats().in_flight, 0);
+    sim.driver().lose_device(1).unwrap();
+    made.wait().unwrap();
 }
