@@ -50,6 +50,8 @@ pub(super) struct Buffer {
     users: u64,
     /// It is known to have no inherited uses and no gate, and not to be frozen.
     plain: bool,
+    /// A stream of another device has used it.
+    used_remotely: bool,
     frozen: bool,
     lent: bool,
     pub whole_object: bool,
@@ -178,6 +180,7 @@ impl Engine {
             refs: 1,
             users: 0,
             plain: false,
+            used_remotely: false,
             frozen: false,
             lent: false,
             whole_object: pool.whole_objects(),
@@ -275,7 +278,8 @@ impl Engine {
         for used in uses {
             let buffer = &mut self.buffers[used.buffer];
             let writes = used.mode.writes();
-            let touch = Touch { by: point, writes, remote: buffer.device != device };
+            buffer.used_remotely |= buffer.device != device;
+            let touch = Touch { by: point, writes, remote: buffer.used_remotely };
             if buffer.plain && used.region.len == buffer.bytes {
                 buffer.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
             } else {

@@ -23,8 +23,8 @@ pub(crate) enum Hazard {
 pub(crate) struct Touch {
     pub by: Point,
     pub writes: bool,
-    /// The writer runs on another device. If that is lost, the writer ends without having followed the
-    /// earlier uses, so they must be remembered beside it.
+    /// More than one device uses the buffer. A writer whose device is lost ends without having followed the
+    /// earlier uses, and those on other devices go on, so they must be remembered beside it.
     pub remote: bool,
 }
 

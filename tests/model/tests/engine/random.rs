@@ -77,3 +77,26 @@ fn work_that_a_result_came_through_is_not_failed_by_a_later_loss() {
     sim.driver().lose_device(1).unwrap();
     made.wait().unwrap();
 }
+
+#[test]
+fn a_lost_writer_does_not_stand_in_for_a_reader_on_another_device() {
+    let sim = Sim::builder(1).devices(2).schedule(Schedule::Lazy).single_threaded(true).build();
+    let runtime = Runtime::new(sim.clone());
+    let [doomed, healthy] =
+        [0, 1].map(|device| runtime.stream_with("s", StreamOptions::new().device(device)).unwrap());
+    let (x, y) = (doomed.alloc::<u32>(1).unwrap(), healthy.alloc::<u32>(1).unwrap());
+    let (_signaller, never) = runtime.timeline("never", 0).unwrap();
+    let stall = healthy
+        .op("stall")
+        .may_block()
+        .run(|context| context.native::<Sim>().unwrap().stall().map(std::mem::forget));
+    stall.unwrap();
+    healthy.copy(&x, &y).unwrap();
+    let write = doomed.op("write").wait(&never, 1).fill(&x, 1).unwrap();
+    drop(x);
+    sim.driver().lose_device(0).unwrap();
+    // Any call to the device brings the news.
+    assert!(runtime.stream("probe").is_err() && write.wait().is_err());
+    runtime.trim().unwrap();
+    assert!(runtime.memory_stats(0).unwrap().reserved_bytes > 0, "the copy may still be reading it");
+}
