@@ -1,7 +1,9 @@
 //! Settings for pools and streams.
 
-use crate::engine::GRANULE;
 use crate::{Error, Result};
+
+/// The size and offset of every block of a pool is a multiple of this.
+pub(crate) const GRANULE: usize = 256;
 
 /// How one device's memory is pooled. By default the pool starts empty and may grow until the driver refuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

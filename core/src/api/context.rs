@@ -1,49 +1,9 @@
-//! What a closure on the raw stream is given.
+//! The buffers that a closure on the raw stream may touch.
 
-use std::any::Any;
-use std::fmt;
+use crate::backend::{Region, Use};
+use crate::{Buffer, Context, Error, Result};
 
-use crate::backend::{Backend, Native, RawStream, Region};
-use crate::engine::Use;
-use crate::{Buffer, Error, Result};
-
-/// The stream and the buffers of an operation, inside [`Op::run`](crate::Op::run) or
-/// [`Op::defer`](crate::Op::defer).
-pub struct Context<'a> {
-    backend: &'a dyn Backend,
-    stream: RawStream,
-    views: &'a [Use],
-    capturing: bool,
-}
-
-impl<'a> Context<'a> {
-    pub(crate) fn new(
-        backend: &'a dyn Backend,
-        stream: RawStream,
-        views: &'a [Use],
-        capturing: bool,
-    ) -> Self {
-        Self { backend, stream, views, capturing }
-    }
-
-    /// The backend's own view of the stream and the buffers, if the backend is a `B`.
-    #[allow(unsafe_code)]
-    pub fn native<B: Native>(&self) -> Option<B::View<'_>> {
-        let backend = (self.backend as &dyn Any).downcast_ref::<B>()?;
-        // SAFETY: This is the backend of the runtime that made the context.
-        Some(unsafe { backend.view(self) })
-    }
-
-    /// The stream, as its backend knows it.
-    pub fn raw_stream(&self) -> RawStream {
-        self.stream
-    }
-
-    /// Whether the work is being captured into a graph, and so will run later, any number of times.
-    pub fn is_capturing(&self) -> bool {
-        self.capturing
-    }
-
+impl Context<'_> {
     /// Where a buffer lies, if the operation declared it, or a buffer that it is a slice of.
     pub fn region<T>(&self, buffer: &Buffer<T>) -> Result<Region> {
         self.declared(buffer, false)
@@ -66,11 +26,5 @@ impl<'a> Context<'a> {
         }
         let verb = if writes { "writes" } else { "reads" };
         Err(Error::invalid(format!("the operation did not declare that it {verb} this buffer")))
-    }
-}
-
-impl fmt::Debug for Context<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("stream", &self.stream).finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use std::any::Any;
 use bytemuck::Pod;
 
 use super::buffer::BufferHandle;
-use super::op::Draft;
+use super::draft::Draft;
 use crate::backend::{Mode, RawStream, Region};
 use crate::engine::{BufferKey, Foreign, Label, Order, Slot, Storage, Task, Tracked, Use};
 use crate::runtime::{Closure, Locked, Submission};

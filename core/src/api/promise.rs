@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bytemuck::Pod;
 
-use super::op::Draft;
+use super::draft::Draft;
 use super::stream::StreamHandle;
 use crate::engine::{Label, Spans};
 use crate::{Buffer, Error, Result, Runtime, Signaller, Stream, StreamOptions};

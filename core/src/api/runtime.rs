@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crate::backend::{Backend, DeviceInfo, RawStream};
 use crate::engine::{Chore, Engine};
-use crate::runtime::{Core, Patience, in_user_code, reap_orphans};
+use crate::runtime::{Core, Patience, reap_orphans};
+use crate::sync::in_user_code;
 use crate::{
     Allocation, Error, Kernel, MemoryStats, Name, Result, RuntimeBuilder, Snapshot, Stats, Stream,
     StreamOptions,

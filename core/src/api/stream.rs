@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::op;
+use super::draft;
 use crate::backend::RawStream;
 use crate::engine::{Label, Slot};
 use crate::runtime::{Core, Patience};
@@ -78,7 +78,7 @@ impl Stream {
     #[allow(unsafe_code)]
     pub unsafe fn launch(&self, kernel: &Kernel, grid: Grid, args: impl Args) -> Result<Completion> {
         let label = Label::new(kernel.name().clone());
-        op::launch(self, &label, kernel, grid, args)
+        draft::launch(self, &label, kernel, grid, args)
     }
 
     /// Copies a buffer to another of the same length. One of the two may be on another device.

@@ -3,8 +3,7 @@
 use std::panic::Location;
 use std::time::Duration;
 
-use super::{HostMemory, RawEvent, RawGraph, RawKernel, RawStream, Region};
-use crate::engine::Use;
+use super::{HostMemory, Mode, RawEvent, RawGraph, RawKernel, RawStream, Region, Use};
 use crate::{Grid, Kernel};
 
 /// Waits, then work, then perhaps an event, all on one stream.
@@ -32,26 +31,6 @@ impl Command<'_> {
     /// The device bytes that the work touches, none of them empty, for backends that check.
     pub fn accesses(&self) -> impl Iterator<Item = (Region, Mode)> {
         self.uses.iter().map(|used| (used.region, used.mode))
-    }
-}
-
-/// How an operation uses a range of bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Mode {
-    /// It only reads them.
-    Read,
-    /// It may read them and may write them.
-    Write,
-    /// It writes all of them, and reads none first.
-    Overwrite,
-}
-
-impl Mode {
-    /// Whether the bytes may change.
-    #[inline]
-    pub fn writes(self) -> bool {
-        self != Self::Read
     }
 }
 

@@ -1,17 +1,24 @@
 //! The contract between the runtime and a driver. Only authors of backends need this module.
 
+mod access;
 mod command;
+pub(crate) mod context;
+mod exit;
 mod raw;
 
 use std::any::Any;
 use std::fmt::Debug;
 use std::time::Duration;
 
-pub use command::{Argument, Command, Host, Mode, Record, Work};
+pub use access::Mode;
+pub(crate) use access::{BufferKey, Use};
+pub use command::{Argument, Command, Host, Record, Work};
+pub use context::Native;
+pub use exit::ExitGate;
+pub(crate) use exit::{Stoppable, exiting};
 pub use raw::{RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region};
 
-pub use crate::runtime::exit::ExitGate;
-use crate::{Context, Error, ErrorKind, Kernel, Result};
+use crate::{Error, ErrorKind, Kernel, Result};
 
 /// A driver: streams, events, memory and kernels, on one or more devices.
 ///
@@ -183,18 +190,4 @@ pub enum Advance {
     TimedOut,
     /// None of the events can finish until the host does something.
     Stalled,
-}
-
-/// A backend that shows its own objects to [`Op::run`](crate::Op::run), through [`Context::native`].
-pub trait Native: Backend {
-    /// The backend's view of one running operation.
-    type View<'a>;
-
-    /// Makes the view.
-    ///
-    /// # Safety
-    ///
-    /// The context comes from the runtime that owns this backend.
-    #[allow(unsafe_code)]
-    unsafe fn view<'a>(&'a self, context: &'a Context<'a>) -> Self::View<'a>;
 }

@@ -1,14 +1,14 @@
-//! The life of a buffer, and the dependencies that its uses create.
+//! The life of a buffer.
 //!
 //! Invariant: a buffer is released only when no handle, graph or held operation refers to it, so every use
 //! that its memory carries away has been issued.
 
 use std::any::Any;
 
-use super::clock::{Clock, Frontier, Point, Slot};
-use super::hazards::{Hazard, Hazards, Touch};
+use super::clock::{Frontier, Slot};
+use super::hazards::Hazards;
 use super::streams::Progress;
-use super::{BlockKey, BufferKey, Chore, Deps, Engine, Spans, TimelineKey, Use, Why};
+use super::{BlockKey, BufferKey, Chore, Engine, Search, Spans, TimelineKey, Use};
 use crate::backend::RawMemory;
 use crate::error::Site;
 use crate::{Allocation, Error, ErrorKind, Name, Result};
@@ -28,31 +28,20 @@ pub(crate) enum Storage {
     Foreign(Box<Foreign>),
 }
 
-/// How hard to look for a free block.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Search {
-    /// Only where it is cheap.
-    Quick,
-    /// Everywhere, for a block that needs no wait.
-    Thorough,
-    /// Also among blocks that other streams still use.
-    BehindWait,
-}
-
 pub(super) struct Buffer {
     pub hazards: Hazards,
     /// The last uses of the memory by its previous owners.
-    inherited: Frontier,
+    pub inherited: Frontier,
     pub bytes: usize,
     pub device: u32,
     refs: u32,
     /// A bit for each stream that has used it. Only a hint, so slots may share a bit.
-    users: u64,
+    pub users: u64,
     /// It is known to have no inherited uses and no gate, and not to be frozen.
-    plain: bool,
+    pub plain: bool,
     /// A stream of another device has used it.
-    used_remotely: bool,
-    frozen: bool,
+    pub used_remotely: bool,
+    pub frozen: bool,
     lent: bool,
     pub whole_object: bool,
     /// For a promised buffer, the timeline that reaches 1 when it is filled.
@@ -64,68 +53,13 @@ pub(super) struct Buffer {
     site: Site,
 }
 
-/// Collects what one operation must follow.
-struct Follower<'a> {
-    slot: Slot,
-    clock: &'a Clock,
-    finished: &'a Clock,
-    deps: &'a mut Deps,
-}
-
-impl Follower<'_> {
-    #[inline(always)]
-    fn follow(&mut self, earlier: Point, why: impl FnOnce() -> Why) {
-        if !self.clock.covers(earlier) && earlier.slot() != self.slot && !self.finished.covers(earlier) {
-            self.deps.add(earlier, why());
-        }
-    }
-
-    #[inline(always)]
-    fn for_hazards_of(&mut self, key: BufferKey) -> impl FnMut(Point, Hazard) {
-        #[inline(always)]
-        move |earlier, hazard| self.follow(earlier, || Why::Hazard(hazard, key))
-    }
-}
-
 impl Buffer {
-    /// Tracks any use. Says if it was noted among the hazards.
-    #[inline(never)]
-    fn track_slowly(&mut self, used: &Use, touch: Touch, follower: &mut Follower<'_>) -> bool {
-        if !self.plain {
-            self.inherited.forget(follower.finished);
-            self.inherited.visit(|earlier| follower.follow(earlier, || Why::Reuse(used.buffer)));
-            self.plain = self.inherited.is_empty() && self.gate.is_none() && !self.frozen;
-        }
-        let (finished, mut conflict) = (follower.finished, follower.for_hazards_of(used.buffer));
-        let range = if self.whole_object { 0..self.bytes } else { used.range() };
-        if used.fulfils {
-            self.hazards.keep_alive_for(touch.by);
-        } else if self.frozen {
-            self.hazards.peek(range, &mut conflict);
-        } else if range.len() == self.bytes {
-            self.hazards.touch_whole(touch, &mut conflict);
-        } else {
-            self.hazards.touch_part(range, touch, finished, &mut conflict);
-        }
-        !used.fulfils && !self.frozen
-    }
-
     pub fn describe(&self) -> String {
         match &self.name {
             Some(name) => format!("buffer `{name}`"),
             None => format!("the buffer from {}", self.site),
         }
     }
-}
-
-/// What tracking an operation's uses found.
-#[derive(Default)]
-pub(crate) struct Tracked {
-    pub deps: Deps,
-    /// It writes a buffer that several streams use, so another stream is likely to want its event.
-    pub shared_write: bool,
-    /// It uses a promised buffer that may not be filled yet.
-    pub gated: bool,
 }
 
 impl Engine {
@@ -266,31 +200,6 @@ impl Engine {
             }
         }
         Ok(())
-    }
-
-    /// Notes the uses of the operation at `point`, and finds what it must follow.
-    #[inline(always)]
-    pub(super) fn track(&mut self, point: Point, uses: &[Use], tracked: &mut Tracked) {
-        let stream = &self.streams[point.slot().index()];
-        let (device, finished) = (stream.raw.device(), &self.finished);
-        let mut follower =
-            Follower { slot: point.slot(), clock: &stream.clock, finished, deps: &mut tracked.deps };
-        for used in uses {
-            let buffer = &mut self.buffers[used.buffer];
-            let writes = used.mode.writes();
-            buffer.used_remotely |= buffer.device != device;
-            let touch = Touch { by: point, writes, remote: buffer.used_remotely };
-            if buffer.plain && used.region.len == buffer.bytes {
-                buffer.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
-            } else {
-                tracked.gated |= buffer.gate.is_some() && !used.fulfils;
-                if !buffer.track_slowly(used, touch, &mut follower) {
-                    continue;
-                }
-            }
-            buffer.users |= 1 << (point.slot().0 % 64);
-            tracked.shared_write |= writes & !buffer.users.is_power_of_two();
-        }
     }
 
     pub fn name_buffer(&mut self, key: BufferKey, name: Name) {

@@ -6,8 +6,8 @@
 
 use std::cmp::Reverse;
 
-use super::buffers::Tracked;
 use super::clock::{Point, Slot};
+use super::tracking::Tracked;
 use super::{Engine, Kind, Label, Order, Outcome, Reach, Task, ThreadToken, Turn, Use, Why};
 use crate::{Error, Result};
 

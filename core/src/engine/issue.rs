@@ -5,10 +5,10 @@
 
 use smallvec::SmallVec;
 
-use super::buffers::Tracked;
 use super::clock::{Point, Slot};
 use super::marks::LONGEST_PERIOD;
 use super::streams::WaitNote;
+use super::tracking::Tracked;
 use super::{Dep, Engine, Held, HostBlock, Kind, Label, MarkKey, Object, Task, Turn, Use};
 use crate::Error;
 use crate::backend::{RawEvent, RawStream, Record};

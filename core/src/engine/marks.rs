@@ -160,8 +160,8 @@ impl Engine {
             && self.streams.iter().all(passed)
             && !(self.settings.precise || self.marks[key].demanded)
             && self.blocking.is_empty()
-// With several devices, a mark is the only record of what its position follows on the others.
-&& self.devices.len() == 1
+            // With several devices, a mark is the only record of what its position follows on the others.
+            && self.devices.len() == 1
             && !self.is_watched_between(slot.at(marks[index - 1].0), position)
         {
             self.streams[slot.index()].marks.remove(index);

@@ -22,32 +22,36 @@ mod snapshot;
 mod spans;
 mod streams;
 mod timelines;
+mod tracking;
 mod watch;
 
 use std::collections::VecDeque;
 
 use slotmap::{SlotMap, new_key_type};
 
-pub(crate) use buffers::{Foreign, Search, Storage, Tracked};
+pub(crate) use buffers::{Foreign, Storage};
 pub(crate) use capture::Recorder;
 pub(crate) use clock::{Point, Slot};
 pub(crate) use graph::Held;
 pub(crate) use host_pool::{HostBlock, HostPool};
 pub(crate) use issue::{Issued, Plan};
 pub(crate) use operation::*;
-pub(crate) use pool::{BlockKey, GRANULE, Pool};
+pub(crate) use pool::{BlockKey, Pool, Search};
 pub(crate) use retire::{Chore, Object};
 pub use snapshot::Snapshot;
 pub(crate) use spans::Spans;
 pub(crate) use streams::Turn;
 pub(crate) use timelines::Reach;
+pub(crate) use tracking::Tracked;
 pub(crate) use watch::Wants;
 
 use crate::backend::Region;
+pub(crate) use crate::backend::{BufferKey, Use};
+pub(crate) use crate::sync::ThreadToken;
 use crate::{Error, Stats};
 
 new_key_type! {
-    pub(crate) struct BufferKey;
+
     pub(crate) struct TimelineKey;
     pub(crate) struct HeldKey;
     pub(crate) struct MarkKey;

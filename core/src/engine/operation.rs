@@ -1,6 +1,5 @@
 //! What the engine knows of an operation: its label, its accesses, what it follows and what it does.
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use smallvec::SmallVec;
 use super::clock::Point;
 use super::hazards::Hazard;
 use super::host_pool::HostBlock;
-use super::{BufferKey, ObjectKey, TimelineKey, TransferKey};
+use super::{BufferKey, ObjectKey, ThreadToken, TimelineKey, TransferKey, Use};
 use crate::backend::{Mode, RawEvent, RawGraph, RawKernel, Region};
 use crate::error::Site;
 use crate::{Context, Error, Grid, Kernel, Name, Result};
@@ -17,10 +16,6 @@ use crate::{Context, Error, Grid, Kernel, Name, Result};
 /// Where a failure is left for the handles of its operation. The handles own it, so the engine keeps no
 /// history of failures.
 pub(crate) type Outcome = Arc<OnceLock<Error>>;
-
-/// Identifies a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ThreadToken(pub u64);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Label {
@@ -43,25 +38,6 @@ impl Label {
             may_block: false,
             only_orders: false,
         }
-    }
-}
-
-/// An access to one non-empty range of one buffer.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Use {
-    pub buffer: BufferKey,
-    /// Where `region` starts within the buffer.
-    pub start: usize,
-    pub region: Region,
-    pub mode: Mode,
-    /// A chunk of a promised buffer, which goes ahead of the work that waits for the promise.
-    pub fulfils: bool,
-}
-
-impl Use {
-    #[inline]
-    pub fn range(&self) -> Range<usize> {
-        self.start..self.start + self.region.len
     }
 }
 

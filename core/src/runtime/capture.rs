@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::payload::{Outlet, Payload};
-use super::sync::{this_thread, user_code};
 use super::wait::nap;
 use super::{Fate, Locked, Receipt, Submission};
 use crate::backend::{RawGraph, RawStream, Record};
 use crate::engine::{
     BufferKey, Chore, Kind, Label, Object, ObjectKey, Order, Recorder, Slot, Step, Task, Tracked, Turn, Use,
 };
+use crate::sync::{this_thread, user_code};
 use crate::{Error, ErrorKind, Result};
 
 /// A finished capture. It holds a reference to each buffer, and to the driver's graph.

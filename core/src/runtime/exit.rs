@@ -1,126 +1,28 @@
-//! Stops all driver calls when the process exits or forks (P5).
-//!
-//! A runtime already counts its driver calls under its own lock, so the gate adds no atomic write to them.
+//! What a runtime does when its backend's exit gate closes (P5).
 
-use std::fmt;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use super::Shared;
 use super::state::Phase;
-use super::sync::{AtomicU8, Mutex, Ordering, lock};
-use super::{Locked, Shared};
-use crate::{Error, ErrorKind, Result};
+use crate::backend::{Stoppable, exiting};
 
-const OPEN: u8 = 0;
-const CLOSED: u8 = 1;
-const FORKED: u8 = 2;
-
-/// Lets a backend stop every runtime that uses it, from an exit hook or a fork handler.
-#[derive(Clone)]
-pub struct ExitGate(Arc<Gate>);
-
-struct Gate {
-    state: AtomicU8,
-    runtimes: Mutex<Vec<Weak<Shared>>>,
-}
-
-impl ExitGate {
-    /// An open gate.
-    pub fn new() -> Self {
-        Self(Arc::new(Gate { state: AtomicU8::new(OPEN), runtimes: Mutex::new(Vec::new()) }))
-    }
-
-    /// Closes the gate for good. All unfinished work fails, its memory is leaked, and no backend call starts
-    /// afterwards. Waits at most `timeout` for calls in progress, and joins no thread.
-    pub fn close(&self, timeout: Duration) {
-        if self.0.state.fetch_max(CLOSED, Ordering::SeqCst) == FORKED {
+impl Stoppable for Shared {
+    fn stop(&self) {
+        let Some(mut locked) = self.lock().ok().filter(|locked| locked.phase != Phase::Closed) else {
             return;
-        }
-        let runtimes = std::mem::take(&mut *lock(&self.0.runtimes));
-        let runtimes: Vec<_> = runtimes.iter().filter_map(Weak::upgrade).collect();
-        for mut locked in runtimes.iter().filter_map(|shared| shared.lock().ok()) {
-            locked.exit();
-        }
-        let start = (!timeout.is_zero()).then(Instant::now);
-        for mut locked in runtimes.iter().filter_map(|shared| shared.lock().ok()) {
-            while locked.calls > 0
-                && let Some(left) = start.and_then(|start| timeout.checked_sub(start.elapsed()))
-            {
-                locked.calls_awaited = true;
-                locked.sleep(Some(left));
-            }
-        }
+        };
+        locked.phase = Phase::Exited;
+        (0..self.devices.len() as u32).for_each(|device| locked.engine.lose_device(device, exiting(), None));
+        locked.engine.wake_all();
     }
 
-    /// Says that this process is the child of a fork. Every call then fails, and no handle touches a lock.
-    /// This is one atomic store, so a fork handler may call it.
-    pub fn forked(&self) {
-        self.0.state.store(FORKED, Ordering::SeqCst);
-    }
-
-    /// Fails once the gate is closed, or after a fork.
-    #[inline]
-    pub fn check(&self) -> Result<()> {
-        match self.0.state.load(Ordering::Acquire) {
-            OPEN => Ok(()),
-            CLOSED => Err(exiting()),
-            _ => Err(forked()),
-        }
-    }
-
-    #[inline]
-    pub(super) fn check_not_forked(&self) -> Result<()> {
-        if self.0.state.load(Ordering::Relaxed) == FORKED { Err(forked()) } else { Ok(()) }
-    }
-
-    pub(super) fn register(&self, shared: &Arc<Shared>) {
-        if self.check_not_forked().is_err() {
-            return;
-        }
-        let mut runtimes = lock(&self.0.runtimes);
-        runtimes.retain(|runtime| runtime.strong_count() > 0);
-        runtimes.push(Arc::downgrade(shared));
-        drop(runtimes);
-        if self.check().is_err()
-            && let Ok(mut locked) = shared.lock()
+    fn await_calls(&self, start: Instant, timeout: Duration) {
+        let Ok(mut locked) = self.lock() else { return };
+        while locked.calls > 0
+            && let Some(left) = timeout.checked_sub(start.elapsed())
         {
-            locked.exit();
+            locked.calls_awaited = true;
+            locked.sleep(Some(left));
         }
     }
-}
-
-impl Default for ExitGate {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Debug for ExitGate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ExitGate").field("open", &self.check().is_ok()).finish()
-    }
-}
-
-impl Locked<'_> {
-    fn exit(&mut self) {
-        if self.phase != Phase::Closed {
-            self.phase = Phase::Exited;
-            (0..self.shared.devices.len() as u32)
-                .for_each(|device| self.engine.lose_device(device, exiting(), None));
-            self.engine.wake_all();
-        }
-    }
-}
-
-#[cold]
-pub(super) fn exiting() -> Error {
-    Error::new(ErrorKind::ShutDown, "the process is exiting, so the driver can no longer be called")
-}
-
-#[cold]
-fn forked() -> Error {
-    Error::new(
-        ErrorKind::Forked,
-        "this process was forked after the driver was loaded, and must exec before it uses a GPU",
-    )
 }

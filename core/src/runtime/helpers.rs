@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use super::Locked;
 use super::state::Phase;
-use super::sync::thread;
 use super::wait::nap;
 use crate::engine::Wants;
+use crate::sync::thread;
 
 /// With this many closures blocked at once, the next waits for one of them.
 const MOST_HELPERS: usize = 256;

@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::Locked;
-use super::sync::{this_thread, user_code};
 use crate::backend::Region;
 use crate::engine::Slot;
+use crate::sync::{this_thread, user_code};
 use crate::{Error, Result};
 
 /// RMM keeps the smallest stream handles for CUDA's default streams.

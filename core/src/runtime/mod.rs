@@ -5,16 +5,18 @@
 
 mod capture;
 mod driver;
-pub(crate) mod exit;
+mod exit;
 mod helpers;
+mod issue;
 mod log;
 mod memory;
 mod payload;
+mod pinned;
 mod progress;
 mod shutdown;
 mod state;
 mod submit;
-mod sync;
+
 mod wait;
 
 pub(crate) use capture::Captured;
@@ -24,5 +26,5 @@ pub(crate) use payload::{BorrowedLaunch, Closure, Payload};
 pub(crate) use shutdown::reap_orphans;
 pub(crate) use state::{Core, Locked, Shared};
 pub(crate) use submit::{Extra, Fate, Receipt, Submission};
-pub(crate) use sync::in_user_code;
+
 pub(crate) use wait::{Patience, Pending};

@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::Locked;
 use super::driver::Driver;
-use super::sync::{this_thread, user_code};
 use crate::backend::{Argument, Command, Host, RawEvent, RawKernel, RawStream, Record, Work};
 use crate::engine::{HostBlock, Kind, Label, Launch, OwnedArgument, Repeatable, Step, Task, Use};
+use crate::sync::{this_thread, user_code};
 use crate::{Context, Grid, Kernel, Result};
 
 /// What the backend made of a command's `record`.
@@ -48,7 +48,8 @@ impl Outlet<'_> {
 
     fn run(&self, views: &[Use], closure: impl FnOnce(&Context<'_>) -> Result<()>) -> Sent {
         let rest = self.after_waits()?;
-        user_code(|| closure(&Context::new(self.driver.backend(), self.stream, views, self.capturing)))?;
+        let Self { driver, stream, capturing, .. } = *self;
+        user_code(|| closure(&Context { backend: driver.backend(), stream, views, capturing }))?;
         rest.send(Work::Foreign)
     }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::sync::{in_user_code, this_thread, user_code};
 use super::{Locked, payload::Outlet};
 use crate::backend::{Advance, Backend};
 use crate::engine::{Chore, Label, MarkKey, Object, ObjectKey, Point, Slot, Wants};
+use crate::sync::{in_user_code, this_thread, user_code};
 use crate::{ErrorKind, Result};
 
 /// A poll narrows its search this many times, which is enough to be exact about the default limit's events.

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::state::{Phase, State};
-use super::sync::in_user_code;
 use super::wait::Stopwatch;
 use super::{Locked, Patience, Shared};
 use crate::engine::Wants;
+use crate::sync::in_user_code;
 use crate::{Error, ErrorKind, Result};
 
 /// Runtimes whose last handle was dropped before `shutdown`. Their devices may still be using their memory.

@@ -7,12 +7,12 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::driver::Driver;
-use super::exit::ExitGate;
+
 use super::helpers::Helpers;
-use super::sync::{self, Condvar, Mutex, MutexGuard};
 use super::{Log, OutOfMemoryHandler};
-use crate::backend::{Backend, DeviceInfo, RawKernel};
+use crate::backend::{Backend, DeviceInfo, ExitGate, RawKernel, exiting};
 use crate::engine::{Engine, Recorder};
+use crate::sync::{self, Condvar, Mutex, MutexGuard};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -311,7 +311,7 @@ impl<'a> Locked<'a> {
     #[cold]
     pub(super) fn closed(&self) -> Error {
         match self.phase {
-            Phase::Exited => super::exit::exiting(),
+            Phase::Exited => exiting(),
             _ => Error::new(ErrorKind::ShutDown, "the runtime has been shut down"),
         }
     }

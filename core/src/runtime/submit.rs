@@ -1,23 +1,18 @@
-//! The way of an operation from the user's call to the driver.
+//! Takes an operation from the user's call, and has it issued at once or held.
 //!
 //! The usual launch takes the lock twice: once to find its waits and claim its stream's turn, and once, after
 //! the driver call, to say that it is issued.
 
-use std::time::{Duration, Instant};
-
-use super::payload::{Outlet, Payload};
+use super::payload::Payload;
 use super::state::Phase;
-use super::sync::{in_user_code, this_thread};
-use super::wait::nap;
 use super::{Locked, Patience};
-use crate::backend::{RawEvent, RawKernel};
-use crate::engine::{Held, Issued, Kind, Label, Order, Outcome, Plan, Point, Slot, Tracked, Turn, Use};
-use crate::{Error, ErrorKind, Kernel, Result};
+use crate::backend::RawKernel;
+use crate::engine::{Kind, Label, Order, Outcome, Plan, Point, Slot, Tracked, Turn, Use};
+use crate::sync::{in_user_code, this_thread};
+use crate::{Error, Kernel, Result};
 
 /// The table from `Kernel` values to loaded kernels is emptied at this size. Backends remember the sources.
 const KNOWN_KERNELS: usize = 4096;
-/// How long an operation waits for an event on a stream that other code is capturing.
-const LONGEST_CAPTURE: Duration = Duration::from_secs(30);
 
 /// The order that the user asked for. Most operations have none.
 #[derive(Default)]
@@ -196,127 +191,4 @@ impl Locked<'_> {
         });
         waited.inspect_err(|error| points.iter().for_each(|&point| self.engine.cancel(point, error.clone())))
     }
-
-    #[inline(always)]
-    fn record_missing_marks(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) {
-        if (may_block || !tracked.deps.0.is_empty())
-            && let Some(source) = self.engine.missing_mark(slot, tracked, may_block)
-        {
-            self.record_marks_from(source, slot, tracked, may_block);
-        }
-    }
-
-    fn record_marks_from(&mut self, first: Slot, slot: Slot, tracked: &Tracked, may_block: bool) {
-        let (mut next, mut busy_since) = (Some(first), None);
-        while let Some(source) = next {
-            if let Err(busy) = self.mark(source) {
-                // The stream's own mark is asked for last. Our work there will be refused, and cannot block.
-                if source == slot {
-                    return;
-                }
-                let waited = busy_since.get_or_insert_with(Instant::now).elapsed();
-                self.sleep(Some(nap(waited)));
-                // The capture may be this thread's own, and the operation can neither go on nor be taken back.
-                if waited > LONGEST_CAPTURE {
-                    let text = format!(
-                        "work that this depends on could not be waited for in {LONGEST_CAPTURE:?}: {busy}"
-                    );
-                    let device = self.engine.device_of(source);
-                    self.engine.lose_device(device, Error::new(ErrorKind::DeviceLost, text), None);
-                }
-            }
-            next = self.engine.missing_mark(slot, tracked, may_block);
-        }
-    }
-
-    /// Issues a held operation whose turn this thread has taken.
-    pub(super) fn issue_held(&mut self, slot: Slot, mut held: Held) {
-        let plan = self.plan_held(slot, &held);
-        let mut task = std::mem::take(&mut held.task);
-        let object = task.object();
-        self.carry_out_held(&plan, held, &mut task);
-        object.into_iter().for_each(|key| self.engine.release_object(key));
-    }
-
-    pub(super) fn plan_held(&mut self, slot: Slot, held: &Held) -> Plan {
-        self.record_missing_marks(slot, &held.tracked, held.label.may_block);
-        let mut plan = Plan::new(held.task.kind());
-        self.engine.plan(&mut plan, slot, &held.label, &held.uses, &held.tracked);
-        self.engine.plan_held(&mut plan, held);
-        plan
-    }
-
-    pub(super) fn carry_out_held(&mut self, plan: &Plan, held: Held, payload: &mut impl Payload) {
-        let failure = self.carry_out(plan, &held.label, &held.uses, &held.order.after, payload);
-        self.engine.finish_held(plan.point, &held, failure);
-        self.engine.pass_turn(plan.point.slot());
-    }
-
-    /// Sends a planned operation to the driver, and returns its failure, if it has one.
-    #[inline(always)]
-    fn carry_out(
-        &mut self,
-        plan: &Plan,
-        label: &Label,
-        uses: &[Use],
-        after: &[(Point, Option<Outcome>)],
-        payload: &mut impl Payload,
-    ) -> Option<Error> {
-        // The exit hook loses every device, and `shutdown` waits for every turn: the plan knows the phase.
-        let (mut issued, mut fatal) = (Issued::default(), None);
-        self.driver_unchecked(
-            #[inline(always)]
-            |driver| {
-                let Plan { stream, record, ref waits, .. } = *plan;
-                let outlet = Outlet { driver, stream, waits, record, label, uses, capturing: false };
-                let failure = match &plan.skip {
-                    None => match payload.send(&outlet) {
-                        Ok(None) => None,
-                        Ok(Some(event)) => {
-                            issued.event = Some(RawEvent::new(event.device(), event.bits()));
-                            None
-                        }
-                        Err(error) => Some(error),
-                    },
-                    Some(error) => Some(error.clone()),
-                };
-                payload.discard();
-                if let Some(error) = failure {
-                    (issued, fatal) = recover(plan, &outlet, error);
-                }
-            },
-        );
-        if let Some(error) = fatal {
-            self.engine.lose_device(plan.stream.device(), error, Some(plan.point.slot()));
-        }
-        if let Some(task) = payload.remains() {
-            self.engine.keep_remains(plan, task);
-        }
-        if !after.is_empty() {
-            // The device of an operation that this follows may have been lost meanwhile.
-            issued.failure = issued.failure.or_else(|| self.engine.first_failure(after));
-        }
-        self.engine.finish(plan, label, uses, issued)
-    }
-}
-
-/// Sends the waits and the event of an operation that failed or is skipped, since later work counts on both.
-/// Returns the error that lost the device too, if one did.
-#[cold]
-fn recover(plan: &Plan, outlet: &Outlet<'_>, error: Error) -> (Issued, Option<Error>) {
-    let sent = if plan.silent {
-        Ok(None)
-    } else if plan.skip.is_none() && error.kind() == ErrorKind::DeviceLost && plan.is_drivers_own() {
-        Err(error.clone())
-    } else {
-        outlet.send_nothing().or_else(|again| match again.kind() {
-            // Other code is capturing the stream, so the host does the waiting.
-            ErrorKind::Busy => {
-                outlet.waits.iter().try_for_each(|&event| outlet.driver.wait(event)).map(|()| None)
-            }
-            _ => Err(again),
-        })
-    };
-    let (event, fatal) = sent.map_or_else(|fatal| (None, Some(fatal)), |event| (event, None));
-    (Issued { event, failure: Some(error) }, fatal)
 }

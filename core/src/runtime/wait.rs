@@ -7,10 +7,10 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::state::State;
-use super::sync::this_thread;
 use super::{Locked, Shared};
 use crate::backend::Advance;
 use crate::engine::{Point, Wants};
+use crate::sync::this_thread;
 use crate::{Error, ErrorKind, Result};
 
 /// How long to wait, and how.

@@ -18,8 +18,11 @@ pub(crate) use std::{
     thread,
 };
 
-use crate::engine::ThreadToken;
 use crate::{Error, ErrorKind, Result};
+
+/// Identifies a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ThreadToken(pub u64);
 
 // Neither has a destructor, so both still work while a thread's other locals are being dropped.
 #[cfg(not(loom))]

@@ -4,28 +4,21 @@
 //! split keep those uses and a merge joins them, and the next owner inherits them (P2). So any free block is
 //! safe for any stream; the search only prefers those that need no wait.
 
+mod search;
+mod segments;
+
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use slotmap::{SlotMap, new_key_type};
 
-use super::Search;
+pub(crate) use self::search::Search;
 use super::clock::{Frontier, Point, Slot};
 use super::streams::Progress;
 use crate::backend::{RawMemory, Region};
+use crate::options::GRANULE;
 use crate::{MemoryStats, PoolOptions};
 
-/// Every block's size and offset is a multiple of this.
-pub(crate) const GRANULE: usize = 256;
-const LEAST_GROWTH: usize = 64 << 20;
-/// A pool of `r` bytes grows by the square root of `r` times this. That wastes the least for a given number of
-/// driver allocations: the step is 7% of 2.5 GiB and 3% of 13 GiB.
-const GROWTH_SCALE: u128 = 12 << 20;
-/// A cache or a pool of at most this size is too small to be worth defragmenting.
-const SMALL_CACHE: usize = 8 << 20;
-const SMALL_POOL: usize = 256 << 20;
-/// How many blocks of one list are tried for one that the stream already follows.
-const TRIES: usize = 8;
 /// The exact-size cache is emptied when it has this many sizes.
 const CACHED_SIZES: usize = 1024;
 
@@ -157,88 +150,6 @@ impl Pool {
         if self.whole_objects && !self.options.pass_through { size_class(size) } else { size }
     }
 
-    #[inline]
-    pub(super) fn take(
-        &mut self,
-        bytes: usize,
-        slot: Slot,
-        search: Search,
-        progress: Progress<'_>,
-    ) -> Option<BlockKey> {
-        if self.options.pass_through {
-            return None;
-        }
-        let size = self.block_size(bytes);
-        if let Some(cached) = self.cache.get_mut(&size) {
-            let usable = |key: &BlockKey| progress.follows_all(slot, &self.blocks[*key].uses);
-            for index in (cached.len().saturating_sub(TRIES)..cached.len()).rev() {
-                if usable(&cached[index]) {
-                    self.cached_bytes -= size;
-                    return Some(cached.swap_remove(index));
-                }
-            }
-        }
-        self.search(bytes, slot, search, progress)
-    }
-
-    fn search(
-        &mut self,
-        bytes: usize,
-        slot: Slot,
-        search: Search,
-        progress: Progress<'_>,
-    ) -> Option<BlockKey> {
-        if search != Search::Quick {
-            self.tidy(progress);
-        } else if !self.can_afford_cache() {
-            self.empty_cache(progress);
-        }
-        let mut best = [List::Stream(slot), List::Anyone]
-            .into_iter()
-            .filter_map(|list| self.fits(list, bytes).next())
-            .min();
-        if best.is_none() && search != Search::Quick {
-            let follows = |fit: &Fit| progress.follows_all(slot, &self.blocks[fit.key].uses);
-            best = self.lists().filter_map(|list| self.fits(list, bytes).take(TRIES).find(follows)).min();
-        }
-        if best.is_none() && search == Search::BehindWait {
-            let any = |pool: &Self| pool.lists().filter_map(|list| pool.fits(list, bytes).next()).min();
-            best = any(self).or_else(|| {
-                self.refile(self.unfinished.iter().map(|&(_, key)| key).collect(), true, progress);
-                any(self)
-            });
-            self.stats.waits += u64::from(best.is_some());
-        }
-        let key = best?.key;
-        self.unlist(key);
-        self.split(key, self.block_size(bytes), progress);
-        Some(key)
-    }
-
-    /// Cached blocks fragment a pool by up to a quarter, so a search merges them first. But merging every time
-    /// would keep a loop over a few sizes from ever hitting the cache, so they stay where that costs little.
-    fn can_afford_cache(&self) -> bool {
-        let MemoryStats { reserved_bytes, peak_live_bytes, .. } = self.stats;
-        self.cached_bytes <= SMALL_CACHE
-            || reserved_bytes <= SMALL_POOL
-            || reserved_bytes / 4 * 3 >= peak_live_bytes
-    }
-
-    /// The blocks of one list that can hold `bytes`, smallest first.
-    fn fits(&self, list: List, bytes: usize) -> impl Iterator<Item = Fit> {
-        let largest = if self.whole_objects { self.block_size(bytes) } else { usize::MAX };
-        let from = self.free.range((list, Fit { size: bytes, ..Fit::default() })..);
-        from.take_while(move |(other, fit)| *other == list && fit.size <= largest).map(|&(_, fit)| fit)
-    }
-
-    fn lists(&self) -> impl Iterator<Item = List> {
-        let end = Fit { size: usize::MAX, ..Fit::default() };
-        let first = self.free.first().map(|&(list, _)| list);
-        std::iter::successors(first, move |&list| {
-            self.free.range((list, end)..).next().map(|&(next, _)| next)
-        })
-    }
-
     /// Cuts an unlisted block down to `size`, and frees the rest.
     fn split(&mut self, key: BlockKey, size: usize, progress: Progress<'_>) {
         let block = &self.blocks[key];
@@ -366,109 +277,5 @@ impl Pool {
             let keys: Vec<_> = self.unfinished.range(finished).map(|&(_, key)| key).collect();
             self.refile(keys, false, progress);
         }
-    }
-
-    /// Unfinished uses of free blocks that could hold `bytes`, a few for each list.
-    pub fn uses_in_the_way(&self, bytes: usize) -> Vec<Point> {
-        let mut last = Frontier::default();
-        for fit in self.lists().flat_map(|list| self.fits(list, bytes).take(TRIES)) {
-            last.join(&self.blocks[fit.key].uses);
-        }
-        last.points().collect()
-    }
-
-    /// The size of the free segments that are still in use, and the next use that each waits for.
-    pub fn pending_segments(&self) -> (usize, Vec<Point>) {
-        let pending =
-            self.idle_segments.iter().map(|&key| &self.blocks[key]).filter(|block| !block.uses.is_empty());
-        let bytes = pending.clone().map(|block| block.size).sum();
-        let mut points: Vec<_> = pending.filter_map(|block| block.uses.points().next()).collect();
-        points.sort_unstable();
-        points.dedup_by_key(|point| point.slot());
-        (bytes, points)
-    }
-
-    /// Takes out the segments that are free and finished. `shrunk` must follow for each.
-    pub(super) fn shed(&mut self, progress: Progress<'_>) -> Vec<(RawMemory, usize)> {
-        self.tidy(progress);
-        let keys: Vec<_> =
-            self.idle_segments.iter().copied().filter(|&key| self.blocks[key].uses.is_empty()).collect();
-        let shed = keys.into_iter().map(|key| {
-            self.unlist(key);
-            let block = self.blocks.remove(key).expect("free keys are live");
-            self.shrinking += block.size;
-            (block.memory, block.size)
-        });
-        shed.collect()
-    }
-
-    pub fn shrunk(&mut self, bytes: usize) {
-        self.frees += 1;
-        self.shrinking -= bytes;
-        self.stats.reserved_bytes -= bytes;
-    }
-
-    /// Whether the driver is allocating or freeing for this pool now.
-    pub fn is_changing(&self) -> bool {
-        self.growing + self.shrinking > 0
-    }
-
-    pub fn headroom(&self) -> usize {
-        self.options.budget - self.stats.reserved_bytes - self.growing
-    }
-
-    /// The sizes to ask the driver for, best first, that would hold `bytes` and fit the budget.
-    pub fn growth_sizes(&self, bytes: usize) -> Vec<usize> {
-        let (least, size, room) = (bytes.next_multiple_of(GRANULE), self.block_size(bytes), self.headroom());
-        // A whole multiple of the request wastes nothing if more requests of this size follow.
-        let step = (self.stats.reserved_bytes as u128 * GROWTH_SCALE).isqrt() as usize;
-        let reach = step.max(LEAST_GROWTH).min(room);
-        let generous =
-            if self.whole_objects || self.options.pass_through { size } else { reach / size * size };
-        let mut sizes = vec![generous, least];
-        sizes.retain(|&size| least <= size && size <= room);
-        sizes.dedup();
-        sizes
-    }
-
-    /// The size to reserve at the start, if any.
-    pub fn initial_size(&self) -> Option<usize> {
-        Some(self.options.initial).filter(|&size| size > 0 && !self.whole_objects)
-    }
-
-    /// Sets budget aside while the driver allocates. `finish_growth` must follow.
-    pub fn begin_growth(&mut self, size: usize) {
-        self.growing += size;
-    }
-
-    /// Adds a segment, and takes a block for `bytes` from it unless that is zero.
-    pub(super) fn finish_growth(
-        &mut self,
-        size: usize,
-        memory: Option<RawMemory>,
-        bytes: usize,
-        progress: Progress<'_>,
-    ) -> Option<BlockKey> {
-        self.growing -= size;
-        let memory = memory?;
-        self.stats.count_growth(size);
-        let segment = self.stats.driver_allocations;
-        let uses = Frontier::default();
-        let key = self.blocks.insert(Block {
-            memory,
-            segment,
-            offset: 0,
-            size,
-            before: None,
-            after: None,
-            uses,
-            list: None,
-        });
-        if bytes == 0 {
-            self.list(key, progress);
-            return None;
-        }
-        self.split(key, self.block_size(bytes), progress);
-        Some(key)
     }
 }

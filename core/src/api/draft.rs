@@ -1,0 +1,217 @@
+//! Checks an operation's accesses and work, so that the engine sees only those that make sense.
+
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+use smallvec::SmallVec;
+
+use super::args::ArgKind;
+use super::buffer::out_of_bounds;
+use super::check_same_runtime;
+use crate::backend::{Argument, RawKernel, RawMemory, Region};
+use crate::engine::{Label, Repeatable, Task, Use};
+use crate::runtime::{BorrowedLaunch, Extra, Payload, Submission};
+use crate::{Access, Arg, Args, Completion, Error, Grid, Kernel, Result, Stream};
+
+const LONGEST_PATTERN: usize = 128;
+/// The most arguments that a launch takes without a list that can grow.
+const FEW: usize = 16;
+
+/// Launches on a stream. The usual case is checked here, inlined, and all else is left to a `Draft`.
+#[inline(always)]
+pub(super) fn launch(
+    stream: &Stream,
+    label: &Label,
+    kernel: &Kernel,
+    grid: Grid,
+    args: impl Args,
+) -> Result<Completion> {
+    let (mut uses, mut arguments) = (ArrayVec::<Use, FEW>::new(), ArrayVec::<Argument<'_>, FEW>::new());
+    let mut usual = !grid.is_empty();
+    args.visit(
+        #[inline(always)]
+        |arg| {
+            let argument = match arg.0 {
+                ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+                ArgKind::Buffer(access) => {
+                    let used = access.view();
+                    usual &= access.only.is_none()
+                        && access.bytes > 0
+                        && Arc::ptr_eq(stream.core(), &access.buffer.core)
+                        && used.region.memory.device() == stream.device()
+                        && used.region.offset & (stream.0.argument_alignment - 1) == 0;
+                    usual &= uses.try_push(used).is_ok();
+                    Argument::Buffer(used.region, used.mode)
+                }
+            };
+            usual &= arguments.try_push(argument).is_ok();
+        },
+    );
+    if !usual {
+        return args.with_args(|args| Draft::new(stream, label).launch(kernel, grid, args));
+    }
+
+    submit_launch(stream, label, &uses, None, kernel, &grid, &arguments)
+}
+
+fn submit_launch(
+    stream: &Stream,
+    label: &Label,
+    uses: &[Use],
+    extra: Option<Box<Extra>>,
+    kernel: &Kernel,
+    grid: &Grid,
+    args: &[Argument<'_>],
+) -> Result<Completion> {
+    let op = Submission { slot: stream.0.slot, label, uses, extra };
+    submit(stream, op, &mut BorrowedLaunch { kernel, loaded: RawKernel::new(stream.device(), 0), grid, args })
+}
+
+#[inline(always)]
+fn submit(stream: &Stream, op: Submission<'_>, payload: &mut impl Payload) -> Result<Completion> {
+    let core = stream.core();
+    let mut locked = core.lock()?;
+    let receipt = locked.submit(op, payload);
+    locked.settle();
+    locked.unlock();
+    Ok(Completion { receipt: receipt?, core: core.clone() })
+}
+
+/// An operation whose accesses have been checked.
+pub(super) struct Draft<'a> {
+    pub stream: &'a Stream,
+    label: &'a Label,
+    pub uses: SmallVec<[Use; 16]>,
+    pub extra: Option<Box<Extra>>,
+}
+
+impl<'a> Draft<'a> {
+    #[inline]
+    pub fn new(stream: &'a Stream, label: &'a Label) -> Self {
+        Self { stream, label, uses: SmallVec::new(), extra: None }
+    }
+
+    #[inline]
+    pub fn add(&mut self, access: &Access<'_>) -> Result<()> {
+        self.add_from_any_device(access)?;
+        self.check_device(access)
+    }
+
+    #[inline]
+    fn check_device(&self, access: &Access<'_>) -> Result<()> {
+        let device = access.buffer.region.memory.device();
+        if device == self.stream.device() { Ok(()) } else { Err(self.wrong_device(device)) }
+    }
+
+    #[cold]
+    fn wrong_device(&self, device: u32) -> Error {
+        let (name, own) = (self.stream.name(), self.stream.device());
+        Error::invalid(format!(
+            "a buffer on device {device} cannot be used by stream `{name}` on device {own}; copy it first"
+        ))
+    }
+
+    #[inline]
+    fn add_from_any_device(&mut self, access: &Access<'_>) -> Result<()> {
+        check_same_runtime(self.stream.core(), &access.buffer.core, "buffer")?;
+        match access.only {
+            None if access.bytes > 0 => self.uses.push(access.view()),
+            None => {}
+            Some(ranges) => self.add_ranges(access, ranges)?,
+        }
+        Ok(())
+    }
+
+    fn add_ranges(&mut self, access: &Access<'_>, ranges: &[std::ops::Range<usize>]) -> Result<()> {
+        let size = access.element_bytes;
+        let len = access.bytes.checked_div(size).unwrap_or(usize::MAX);
+        self.uses.reserve(ranges.len());
+        for range in ranges {
+            if range.start > range.end || range.end > len {
+                return Err(out_of_bounds(range.start as u128, range.end as u128, len));
+            }
+            if range.len() * size > 0 {
+                self.uses.push(access.part(range.start * size, range.len() * size));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn submission(&mut self) -> Submission<'_> {
+        Submission { slot: self.stream.0.slot, label: self.label, uses: &self.uses, extra: self.extra.take() }
+    }
+
+    pub fn submit(&mut self, payload: &mut impl Payload) -> Result<Completion> {
+        submit(self.stream, self.submission(), payload)
+    }
+
+    pub fn launch(&mut self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<Completion> {
+        let mut arguments = SmallVec::<[Argument<'_>; 16]>::new();
+        let alignment = self.stream.0.argument_alignment;
+        for (index, arg) in args.iter().enumerate() {
+            arguments.push(match &arg.0 {
+                ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+                ArgKind::Buffer(access) => {
+                    let before = self.uses.len();
+                    self.add(access)?;
+                    // Nothing would keep the memory of an argument with no declared bytes alive.
+                    let null = Region::new(RawMemory::new(self.stream.device(), 0), 0, 0);
+                    let region = if self.uses.len() == before { null } else { access.view().region };
+                    if region.offset & (alignment - 1) != 0 {
+                        return Err(misaligned(kernel, index, region.offset, alignment));
+                    }
+                    Argument::Buffer(region, access.mode)
+                }
+            });
+        }
+        if grid.is_empty() {
+            return self.submit(&mut Task::Nothing);
+        }
+        submit_launch(self.stream, self.label, &self.uses, self.extra.take(), kernel, &grid, &arguments)
+    }
+
+    pub fn copy(&mut self, from: &Access<'_>, to: &Access<'_>) -> Result<Completion> {
+        self.add_from_any_device(from)?;
+        self.add_from_any_device(to)?;
+        self.check_device(from).or_else(|_| self.check_device(to))?;
+        let (from, to) = (from.view().region, to.view().region);
+        if from.len == 0 {
+            return self.submit(&mut Task::Nothing);
+        }
+        if from.memory == to.memory && from.offset.abs_diff(to.offset) < from.len {
+            return Err(Error::invalid("the source and the target of the copy overlap"));
+        }
+        self.submit(&mut Task::Plain(Repeatable::Copy { from, to }))
+    }
+
+    pub fn fill(&mut self, to: &Access<'_>, value: &[u8]) -> Result<Completion> {
+        self.add(to)?;
+        if to.bytes == 0 {
+            return self.submit(&mut Task::Nothing);
+        }
+        // Drivers fill fastest with a short pattern, and zero is the commonest.
+        let repeats = |&period: &usize| {
+            value.len().is_multiple_of(period) && value[period..] == value[..value.len() - period]
+        };
+        let period = (1..=value.len().min(LONGEST_PATTERN)).find(repeats).ok_or_else(|| {
+            Error::invalid(format!(
+                "a fill's value can have at most {LONGEST_PATTERN} bytes, and this has {}",
+                value.len()
+            ))
+        })?;
+        self.submit(&mut Task::Plain(Repeatable::Fill {
+            to: to.view().region,
+            pattern: value[..period].into(),
+        }))
+    }
+}
+
+#[cold]
+fn misaligned(kernel: &Kernel, index: usize, offset: usize, alignment: usize) -> Error {
+    Error::invalid(format!(
+        "argument {index} of `{}` starts at byte {offset}, but this device needs a multiple of {alignment}; \
+         pass the whole buffer with `only`, and the offset as a scalar",
+        kernel.name()
+    ))
+}

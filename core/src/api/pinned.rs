@@ -1,0 +1,120 @@
+//! Host memory for transfers, while the host has it.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::bytes_of;
+use crate::engine::HostBlock;
+use crate::runtime::Core;
+use crate::{Error, ErrorKind, Result, Runtime};
+
+/// Host memory that goes back to its pool when it is dropped.
+pub(super) struct Staging {
+    pub core: Arc<Core>,
+    pub block: Option<HostBlock>,
+    /// It lasts only as long as one call, which `shutdown` waits for so that the memory is not left behind.
+    pub brief: bool,
+}
+
+impl Staging {
+    /// Pinned memory if there is any to be had at once, or else ordinary memory.
+    pub fn new(core: &Arc<Core>, bytes: usize) -> Result<Self> {
+        let pinned = core.enter(|locked| {
+            locked.check_not_capturing("a transfer to or from the host")?;
+            locked.check_open()?;
+            let block = (bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten();
+            Ok(block.inspect(|_| locked.begin_call()))
+        })?;
+        let brief = pinned.is_some();
+        let block = pinned.map_or_else(|| zeroed(bytes).map(HostBlock::Pageable), Ok)?;
+        Ok(Self::from_block(core, block, brief))
+    }
+
+    pub fn from_block(core: &Arc<Core>, mut block: HostBlock, brief: bool) -> Self {
+        block.reclaim();
+        Self { core: core.clone(), block: Some(block), brief }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.block.as_ref().map_or(&[], HostBlock::bytes)
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.block.as_mut().map_or(&mut [], HostBlock::bytes_mut)
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let pinned = self.block.take().filter(|block| matches!(block, HostBlock::Pinned(_)));
+        if pinned.is_some() || self.brief {
+            self.core.on_drop(|locked| {
+                pinned.into_iter().for_each(|block| locked.engine.give_back_host(block));
+                if self.brief {
+                    locked.end_call();
+                }
+            });
+        }
+    }
+}
+
+pub(super) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        Error::new(
+            ErrorKind::OutOfMemory,
+            format!("out of host memory for {len} elements of {} bytes", size_of::<T>()),
+        )
+    })
+}
+
+/// Elements in pinned host memory, from [`Runtime::pinned`]. Transfers of them need no staging copy.
+pub struct Pinned<T> {
+    pub(super) memory: Staging,
+    pub(super) element: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> Deref for Pinned<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // Size and alignment were checked when it was made, except where there are no bytes to align.
+        bytemuck::try_cast_slice(self.memory.bytes()).unwrap_or_default()
+    }
+}
+
+impl<T: Pod> DerefMut for Pinned<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::try_cast_slice_mut(self.memory.bytes_mut()).unwrap_or_default()
+    }
+}
+
+impl<T> fmt::Debug for Pinned<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pinned").field("bytes", &self.memory.bytes().len()).finish()
+    }
+}
+
+impl Runtime {
+    /// Allocates `len` zeroed elements of pinned host memory. Their alignment can be at most 16 bytes.
+    ///
+    /// If the [budget](crate::RuntimeBuilder::pinned_budget) is spent, this waits for the transfers that will
+    /// return memory to it, and then fails.
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
+        if align_of::<T>() > 16 || size_of::<T>() == 0 {
+            return Err(Error::invalid(
+                "a pinned element must have a size, and an alignment of at most 16 bytes",
+            ));
+        }
+        let block = match bytes_of::<T>(len)? {
+            0 => HostBlock::Pageable(Vec::new()),
+            bytes => self.core.enter(|locked| locked.pinned(bytes, true))?,
+        };
+        let mut memory = Staging::from_block(&self.core, block, false);
+        memory.bytes_mut().fill(0);
+        Ok(Pinned { memory, element: PhantomData })
+    }
+}
