@@ -85,7 +85,9 @@ fn load() -> Result<ElapsedTime> {
 
 fn init() -> Result<()> {
     // SAFETY: The function exists, and takes no pointer.
-    let Err(error) = (unsafe { cu!(cuInit(0)) }) else { return Ok(()) };
+    let started = unsafe { cu!(cuInit(0)) };
+    exit::arm();
+    let Err(error) = started else { return Ok(()) };
     Err(unavailable(match error.downcast_ref().map(DriverError::code) {
         Some(34) => format!("the CUDA library is only the toolkit's stub: {INSTALL}"),
         Some(100) => no_device(),

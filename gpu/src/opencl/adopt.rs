@@ -49,6 +49,8 @@ impl OpenCl {
     /// `queue` is a live `cl_command_queue`.
     pub unsafe fn adopt_queue(runtime: &Runtime, name: &str, queue: *mut c_void) -> Result<Stream> {
         backend_of::<Self>(runtime, "opencl")?;
+        // It covers the release below, which the runtime does not count.
+        let _pass = exit::pass(Driver::OpenCl)?;
         let device = runtime.with_backend(|backend: &Self| {
             let ask = |what| {
                 get_command_queue_info(queue, what).of(ASK_QUEUE).map(|answer| answer.to_ptr() as cl_mem)

@@ -1,6 +1,6 @@
 //! What OpenCL's status codes mean, and finding devices.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, Once, PoisonError};
 
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, Device, get_device_ids};
 use opencl3::error_codes::*;
@@ -10,7 +10,7 @@ use tidelock::{Error, ErrorKind, Result};
 
 use crate::DriverError;
 use crate::error::unavailable;
-use crate::exit::Pass;
+use crate::exit::{self, Pass};
 
 /// The ICD loader's answer when no vendor has registered a driver.
 const PLATFORM_NOT_FOUND: i32 = -1001;
@@ -52,7 +52,14 @@ pub(super) fn driver_error(call: &'static str, code: i32) -> DriverError {
 pub(super) fn all_devices(_: &Pass) -> Result<Vec<cl_device_id>> {
     // Drivers set themselves up during these calls, and not all of them can do that on two threads at once.
     static FINDING: Mutex<()> = Mutex::new(());
+    static ARMED: Once = Once::new();
     let _finding = FINDING.lock().unwrap_or_else(PoisonError::into_inner);
+    let devices = find_devices();
+    ARMED.call_once(exit::arm);
+    devices
+}
+
+fn find_devices() -> Result<Vec<cl_device_id>> {
     let platforms = match get_platform_ids() {
         Err(DLOPEN_RUNTIME_LOAD_FAILED | DLOPEN_FUNCTION_NOT_AVAILABLE) => {
             return Err(unavailable(format!(

@@ -2,7 +2,7 @@
 //! after its own exit handler or in a forked child, and the harness fails on that.
 
 use std::cell::RefCell;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use tidelock::backend::Backend;
@@ -16,6 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(exit_with_handles_in_a_thread_local),
         scenario!(exit_with_threads_still_submitting),
         scenario!(exit_with_a_thread_stuck_in_the_driver),
+        scenario!(exit_after_only_listing_devices),
         scenario!(a_closed_backend_refuses_direct_calls),
         scenario!(a_forked_child_gets_an_error),
     ];
@@ -110,6 +111,21 @@ fn exit_with_a_thread_stuck_in_the_driver(fixture: &Fixture) -> Outcome {
     std::thread::spawn(move || handles.work());
     std::thread::sleep(Duration::from_millis(50));
     fixture.leave_running();
+    Ok(())
+}
+
+fn exit_after_only_listing_devices(fixture: &Fixture) -> Outcome {
+    static LIST: OnceLock<fn() -> Result<usize>> = OnceLock::new();
+    extern "C" fn list_again() {
+        let list = LIST.get().expect("the scenario stored it");
+        assert_eq!(list().map_err(|error| error.kind()), Err(ErrorKind::ShutDown));
+    }
+    let list = LIST.get_or_init(|| match fixture.kind() {
+        Kind::OpenCl => || OpenCl::device_names().map(|names| names.len()),
+        _ => || Cuda::device_count().map(|count| count as usize),
+    });
+    after_teardown(list_again);
+    assert!(list()? > 0);
     Ok(())
 }
 
