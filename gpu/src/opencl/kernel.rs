@@ -9,18 +9,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opencl3::command_queue::enqueue_nd_range_kernel;
 use opencl3::kernel::{CL_KERNEL_NUM_ARGS, create_kernel, get_kernel_info, release_kernel, set_kernel_arg};
-use opencl3::memory::{CL_BUFFER_CREATE_TYPE_REGION, create_sub_buffer, release_mem_object};
 use opencl3::program::{
     CL_PROGRAM_BUILD_LOG, build_program, create_program_with_source, get_program_build_info, release_program,
 };
 use opencl3::types::{cl_context, cl_event, cl_kernel, cl_mem};
-use smallvec::SmallVec;
-use tidelock::backend::{Argument, RawKernel, Region};
+use tidelock::backend::{Argument, RawKernel};
 use tidelock::{Grid, Kernel, Result};
 
 use super::api::Called;
 use super::device::Device;
-use super::object;
+use super::parts::Parts;
 use super::queue::Enqueue;
 use crate::error::{explained, unsupported, wrong_argument_count};
 use crate::programs::Program;
@@ -95,7 +93,7 @@ pub(super) unsafe fn launch(
     let global = [0, 1, 2].map(|axis| grid.blocks[axis] as usize * local[axis]);
     let dimensions = global.iter().rposition(|&extent| extent > 1).map_or(1, |axis| axis as u32 + 1);
 
-    let mut parts = SmallVec::new();
+    let mut parts = Parts::default();
     // SAFETY: This thread alone has the kernel object. A sub-buffer lasts until its commands end (O16).
     let launched = unsafe {
         let launched = set_arguments(kernel, entry, args, &mut parts).and_then(|()| {
@@ -112,16 +110,16 @@ pub(super) unsafe fn launch(
             )
             .of("clEnqueueNDRangeKernel")
         });
-        parts.into_iter().for_each(|(_, part)| _ = release_mem_object(part));
+        parts.release();
         launched
     };
     entry.idle().push(kernel);
     launched
 }
 
-/// The sub-buffers made for one launch.
-type Parts = SmallVec<[(Region, cl_mem); 4]>;
-
+/// # Safety
+///
+/// No other thread uses the kernel object, and the arguments' memory is live.
 unsafe fn set_arguments(
     kernel: cl_kernel,
     entry: &Entry,
@@ -132,9 +130,9 @@ unsafe fn set_arguments(
         let memory;
         let (size, value): (_, *const c_void) = match *arg {
             Argument::Scalar(bytes) => (bytes.len(), bytes.as_ptr().cast()),
-            Argument::Buffer(region, _) => {
+            Argument::Buffer(region, mode) => {
                 // SAFETY: The caller vouches for the memory.
-                memory = unsafe { pointer_to(region, args, parts) }?;
+                memory = unsafe { parts.pointer_to(region, mode, args) }?;
                 (size_of::<cl_mem>(), from_ref(&memory).cast())
             }
             _ => return Err(unsupported("the opencl backend does not know this kind of kernel argument")),
@@ -147,28 +145,6 @@ unsafe fn set_arguments(
         )?;
     }
     Ok(())
-}
-
-/// An object that starts where the region does.
-unsafe fn pointer_to(region: Region, args: &[Argument<'_>], parts: &mut Parts) -> Result<cl_mem> {
-    if region.len == 0 {
-        return Ok(null_mut());
-    }
-    // An object and one of its sub-buffers must not be used together, but two sub-buffers may be (O21).
-    let needs_part = |arg: &Argument<'_>| matches!(arg, Argument::Buffer(other, _) if other.memory == region.memory && other.offset > 0);
-    if !args.iter().any(needs_part) {
-        return Ok(object(region));
-    }
-    if let Some(&(_, part)) = parts.iter().find(|&&(made_for, _)| made_for == region) {
-        return Ok(part);
-    }
-    let bounds = [region.offset, region.len];
-    // SAFETY: `bounds` has the layout of `cl_buffer_region`, and the runtime has checked the alignment (O20).
-    let part =
-        unsafe { create_sub_buffer(object(region), 0, CL_BUFFER_CREATE_TYPE_REGION, bounds.as_ptr().cast()) }
-            .of("clCreateSubBuffer")?;
-    parts.push((region, part));
-    Ok(part)
 }
 
 impl Entry {

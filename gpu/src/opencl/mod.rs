@@ -5,6 +5,7 @@ mod api;
 mod backend;
 mod device;
 mod kernel;
+mod parts;
 mod queue;
 mod submit;
 mod view;

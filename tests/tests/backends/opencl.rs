@@ -22,6 +22,8 @@ pub fn scenarios() -> Vec<Scenario> {
     let all = [
         scenario!(only_the_wait_keeps_a_reader_from_stale_bytes),
         scenario!(a_context_queue_and_buffer_are_adopted_and_given_back),
+        scenario!(a_kernel_takes_a_slice_of_an_adopted_sub_buffer),
+        scenario!(a_launch_cannot_write_through_overlapping_slices),
         scenario!(events_bridge_to_an_out_of_order_queue),
         scenario!(objects_of_another_context_are_refused),
         scenario!(a_buffer_beyond_the_devices_limit_is_out_of_memory),
@@ -99,6 +101,43 @@ fn a_context_queue_and_buffer_are_adopted_and_given_back(fixture: &Fixture) -> O
         std::thread::sleep(Duration::from_millis(1));
         false
     }));
+    Ok(())
+}
+
+/// How many words lie between the places where a kernel's slice may start.
+fn words_apart(runtime: &Runtime) -> usize {
+    runtime.devices()[0].argument_alignment / 4
+}
+
+fn a_kernel_takes_a_slice_of_an_adopted_sub_buffer(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture)?;
+    let (queue, n) = (CommandQueue::create_default(&context, 0)?, words_apart(&runtime));
+    let mut words = vec![0; 4 * n];
+    // SAFETY: The objects are live, and the parent is left alone while tidelock has its sub-buffer.
+    unsafe {
+        let mut parent = Object::<u32>::create(&context, CL_MEM_READ_WRITE, 4 * n, null_mut())?;
+        queue.enqueue_fill_buffer(&mut parent, &[3], 0, 16 * n, &[])?;
+        let middle = parent.create_sub_buffer(0, n, 2 * n)?;
+        let stream = OpenCl::adopt_queue(&runtime, "adopted", queue.get())?;
+        let buffer = OpenCl::adopt_buffer::<u32>(&stream, middle.get())?;
+        kernels::affine(stream.op("affine"), &buffer.slice(..n)?, &buffer.slice(n..)?, 2, 1)?.wait()?;
+        drop(Object::<u32>::new(OpenCl::into_object(&stream, buffer)?));
+        queue.enqueue_read_buffer(&parent, CL_BLOCKING, 0, &mut words, &[])?;
+    }
+    assert_eq!(words, [3, 3, 7, 3].map(|word| vec![word; n]).concat());
+    Ok(())
+}
+
+fn a_launch_cannot_write_through_overlapping_slices(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (stream, n) = (runtime.stream("stream")?, words_apart(&runtime));
+    let (x, sum) = (stream.upload(vec![1u32; 3 * n])?, stream.alloc::<u32>(2 * n)?);
+    let (low, high) = (x.slice(..2 * n)?, x.slice(n..)?);
+    kernels::add(stream.op("same slice"), &high, &high, &high)?;
+    kernels::add(stream.op("only reads"), &low, &high, &sum)?;
+    assert_eq!(stream.download(&sum)?.wait()?, [vec![3; n], vec![4; n]].concat());
+    assert_fails(kernels::affine(stream.op("writes"), &low, &high, 1, 0)?.wait(), Unsupported, "overlap");
+    assert!(stream.synchronize().is_err());
     Ok(())
 }
 
