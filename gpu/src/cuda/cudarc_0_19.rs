@@ -63,7 +63,7 @@ pub fn adopt_slice<T: Pod>(
         // Taking the pointer for writing makes its own stream wait for the uses that cudarc has tracked.
         let address = slice.device_ptr_mut(&own).0;
         own.context().check_err().map_err(error)?;
-        order(view.stream.handle, own.cu_stream()).map(|()| address)
+        order(view.stream.expose(), own.cu_stream()).map(|()| address)
     };
     let address = match attempt(stream, "adopt slice", follow_uses) {
         Ok(address) => address,

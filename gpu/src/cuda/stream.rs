@@ -19,7 +19,7 @@ pub(super) struct StreamState {
     pub(super) handle: CUstream,
     /// Present on an adopted stream, which we never destroy.
     pub(super) owner: Option<Owner>,
-    /// Whether other code knows the handle, and so could capture the stream.
+    /// Whether other code could capture the stream: it knows the handle, or the stream has waited for its event.
     exposed: AtomicBool,
     /// Whether the runtime itself is capturing it.
     pub(super) in_our_capture: AtomicBool,
@@ -73,13 +73,13 @@ impl StreamState {
         });
     }
 
-    /// The handle, for other code.
+    /// The handle, for other code or for a wait on its events.
     pub(super) fn expose(&self) -> CUstream {
         self.exposed.store(true, Ordering::Release);
         self.handle
     }
 
-    /// Whether other code is capturing the stream. It costs a driver call only if other code knows the stream.
+    /// Whether other code is capturing the stream. It costs a driver call only once the stream is exposed.
     ///
     /// # Safety
     ///

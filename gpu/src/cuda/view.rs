@@ -76,8 +76,10 @@ impl CudaView<'_> {
     /// The event is live. It must have been recorded already, or it orders nothing.
     pub unsafe fn wait_event(&self, event: *mut c_void) -> Result<()> {
         self.entered()?;
-        // SAFETY: The caller vouches for the event.
-        unsafe { cu!(cuStreamWaitEvent(self.stream.handle, event.cast(), 0)) }
+        // An event from other code's capture pulls the stream into it (C54), so the stream must be watched.
+        let stream = self.stream.expose();
+        // SAFETY: The caller vouches for the event, and the stream lives while the operation runs.
+        unsafe { cu!(cuStreamWaitEvent(stream, event.cast(), 0)) }
     }
 
     /// Records a `CUevent` that finishes once the operation's buffers are ready for the uses that it declared.

@@ -18,6 +18,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(polling_an_adopted_stream_leaves_it_whole),
         scenario!(polling_a_lent_stream_leaves_it_whole),
         scenario!(work_for_a_captured_stream_fails_and_stays_out_of_the_graph),
+        scenario!(an_event_cannot_lead_a_transfer_into_the_graph),
     ];
     all.map(|scenario| scenario.on(Kind::CUDA)).into()
 }
@@ -105,5 +106,23 @@ fn work_for_a_captured_stream_fails_and_stays_out_of_the_graph(fixture: &Fixture
     // The wait for the upload could not be issued then, so it has to be now.
     adopted.copy(&x, &y)?;
     assert_eq!(adopted.download(&y)?.wait()?, [1; 4]);
+    Ok(())
+}
+
+/// All of this is safe code, and the graph could write the pinned memory long after the transfer gave it back (P11).
+fn an_event_cannot_lead_a_transfer_into_the_graph(fixture: &Fixture) -> Outcome {
+    let (context, runtime) = program(fixture, false)?;
+    let (theirs, ours) = (context.new_stream()?, runtime.stream("ours")?);
+    let (x, pinned) = (ours.upload([7u32; 4])?, runtime.pinned::<u32>(4)?);
+    ours.synchronize()?;
+    let mut download = None;
+    while_captured(&theirs, || {
+        bridge::wait_event(ours.op("enter"), &theirs.record_event(None)?)?;
+        download = Some(ours.download_pinned(&x, pinned).map_err(|refused| refused.error)?);
+        Ok(theirs.wait(&bridge::record_event(ours.op("leave"))?)?)
+    })?;
+    assert_fails(download.ok_or("nothing was submitted")?.wait(), ErrorKind::Capturing, "`Runtime::capture`");
+    let _ = ours.synchronize();
+    assert_eq!(ours.download(&x)?.wait()?, [7; 4]);
     Ok(())
 }
