@@ -110,7 +110,11 @@ pub fn wait_event(op: Op<'_>, event: &CudaEvent) -> Result<()> {
 /// Ends `op` with an event that finishes once its buffers are ready for the uses that it declares.
 #[track_caller]
 pub fn record_event(op: Op<'_>) -> Result<CudaEvent> {
-    run(op, |view| view.cudarc_stream()?.record_event(None).map_err(error))
+    run(op, |view| {
+        let event = view.tracked()?.new_event(None).map_err(error)?;
+        // SAFETY: The event is new, and was made in the stream's context.
+        unsafe { view.record_event(event.cu_event().cast()) }.map(|()| event)
+    })
 }
 
 /// Turns cudarc's error into tidelock's, for `?` inside `run`. Unlike [`Error::other`], it tells a lost device
@@ -121,18 +125,33 @@ pub fn error(error: DriverError) -> Error {
 
 /// cudarc's view of a running operation, for its launch builder and its library wrappers.
 ///
-/// Use the slices only on [`cudarc_stream`](Self::cudarc_stream). Neither cudarc nor tidelock orders their use on
-/// any other stream, so such work may find the memory unwritten, reused or freed.
+/// The methods are unsafe for the reason that cudarc's `disable_event_tracking` is: cudarc does not track what
+/// they return, and tidelock orders only what the operation declared, and only on its stream.
 pub trait ViewExt: sealed::Sealed {
     /// The operation's stream: the user's own `Arc`, if [`adopt_stream`] was given one. The driver's stream is
     /// never destroyed if a clone outlives the runtime's.
-    fn cudarc_stream(&self) -> Result<&Arc<CudaStream>>;
+    ///
+    /// # Safety
+    ///
+    /// Unless it is the user's own, its context has event tracking off. The caller orders every cudarc slice that
+    /// is used on it, or allocated through that context, against the slice's other uses and its drop.
+    unsafe fn cudarc_stream(&self) -> Result<&Arc<CudaStream>>;
 
     /// A buffer that the operation declared.
-    fn slice<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaView<'_, T>>;
+    ///
+    /// # Safety
+    ///
+    /// It is used only as declared, by work on the operation's stream or that this stream waits for before the
+    /// closure returns. Any other work may find the memory unwritten, reused or freed. The slice's own `stream` is
+    /// untracked, as for [`cudarc_stream`](Self::cudarc_stream).
+    unsafe fn slice<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaView<'_, T>>;
 
     /// A buffer that the operation declared as written.
-    fn slice_mut<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaViewMut<'_, T>>;
+    ///
+    /// # Safety
+    ///
+    /// As for [`slice`](Self::slice).
+    unsafe fn slice_mut<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaViewMut<'_, T>>;
 }
 
 mod sealed {
@@ -141,18 +160,18 @@ mod sealed {
 }
 
 impl ViewExt for CudaView<'_> {
-    fn cudarc_stream(&self) -> Result<&Arc<CudaStream>> {
-        self.stream.owner.as_ref().and_then(|owner| owner.downcast_ref()).map_or_else(|| self.untracked(), Ok)
+    unsafe fn cudarc_stream(&self) -> Result<&Arc<CudaStream>> {
+        self.users_own().map_or_else(|| self.untracked(), Ok)
     }
 
-    fn slice<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaView<'_, T>> {
+    unsafe fn slice<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaView<'_, T>> {
         let (at, len) = (self.ptr(buffer)?, buffer.len());
         // SAFETY: Declared memory outlives the operation, only a view gets out, and any bytes are a valid `T`.
         let view = unsafe { self.lent.slice(self.untracked()?, at, len * size_of::<T>()).transmute(len) };
         Ok(view.expect("the slice has the buffer's size"))
     }
 
-    fn slice_mut<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaViewMut<'_, T>> {
+    unsafe fn slice_mut<T: Pod>(&self, buffer: &Buffer<T>) -> Result<driver::CudaViewMut<'_, T>> {
         let (at, len) = (self.ptr_mut(buffer)?, buffer.len());
         // SAFETY: As in `slice`.
         let view = unsafe { self.lent.slice(self.untracked()?, at, len * size_of::<T>()).transmute_mut(len) };
@@ -161,11 +180,25 @@ impl ViewExt for CudaView<'_> {
 }
 
 impl CudaView<'_> {
+    fn users_own(&self) -> Option<&Arc<CudaStream>> {
+        self.stream.owner.as_ref()?.downcast_ref()
+    }
+
+    /// A context that safe code may have.
+    fn tracked(&self) -> Result<&Arc<CudaContext>> {
+        self.entered()?;
+        match self.users_own() {
+            Some(stream) => Ok(stream.context()),
+            // SAFETY: The view keeps the context current, and it is kept while its wrapper is shared.
+            None => unsafe { self.device.wrapper.tracked(self.device.handle, self.device.context) },
+        }
+    }
+
     fn untracked(&self) -> Result<&Arc<CudaStream>> {
         self.entered()?;
         // SAFETY: The view keeps the context current, and both objects are kept while their wrappers are shared.
         unsafe {
-            let context = self.device.wrapper.get(self.device.handle, self.device.context)?;
+            let context = self.device.wrapper.untracked(self.device.handle, self.device.context)?;
             Ok(self.stream.wrapper.get(context, self.stream.expose()))
         }
     }

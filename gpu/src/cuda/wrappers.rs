@@ -1,5 +1,4 @@
-//! cudarc objects that borrow ours. They have event tracking off and own nothing, so dropping them calls no
-//! driver.
+//! cudarc objects that borrow ours. They own nothing, so dropping them calls no driver.
 //!
 //! Safe code can clone their `Arc`s and keep them. A driver object whose wrapper is still shared when its turn
 //! comes is never released.
@@ -15,31 +14,64 @@ use tidelock::Result;
 use super::api;
 
 /// Never dropped: cudarc would destroy the context.
+type Borrowed = OnceLock<ManuallyDrop<Arc<CudaContext>>>;
+
 #[derive(Default)]
-pub(super) struct ContextWrapper(OnceLock<ManuallyDrop<Arc<CudaContext>>>);
+pub(super) struct ContextWrapper {
+    tracked: Borrowed,
+    untracked: Borrowed,
+}
 
 impl ContextWrapper {
+    /// As cudarc makes it.
+    ///
     /// # Safety
     ///
     /// `context` is current, is on `device`, and is kept while the wrapper is shared.
-    pub(super) unsafe fn get(&self, device: CUdevice, context: CUcontext) -> Result<&Arc<CudaContext>> {
-        if let Some(wrapper) = self.0.get() {
-            return Ok(wrapper);
-        }
-        // SAFETY: The caller vouches for the handles, and tidelock does the ordering that tracking would. cudarc
-        // destroys the context if binding it fails, which it cannot while the context is current.
-        let wrapper = unsafe {
-            let wrapper = CudaContext::from_raw_context(device as usize, device, context);
-            let wrapper = ManuallyDrop::new(wrapper.map_err(|error| api::failure("cudarc", error.0))?);
-            wrapper.disable_event_tracking();
-            wrapper
-        };
-        Ok(self.0.get_or_init(|| wrapper))
+    pub(super) unsafe fn tracked(&self, device: CUdevice, context: CUcontext) -> Result<&Arc<CudaContext>> {
+        // SAFETY: The caller's duties are the same.
+        unsafe { borrow(&self.tracked, device, context, true) }
+    }
+
+    /// With event tracking off, for what tidelock orders itself.
+    ///
+    /// # Safety
+    ///
+    /// As for `tracked`, and only unsafe functions pass it on to the user.
+    pub(super) unsafe fn untracked(&self, device: CUdevice, context: CUcontext) -> Result<&Arc<CudaContext>> {
+        // SAFETY: The caller's duties are the same.
+        unsafe { borrow(&self.untracked, device, context, false) }
     }
 
     pub(super) fn is_shared(&self) -> bool {
-        self.0.get().is_some_and(|wrapper| is_shared(wrapper))
+        [&self.tracked, &self.untracked]
+            .into_iter()
+            .filter_map(OnceLock::get)
+            .any(|wrapper| is_shared(wrapper))
     }
+}
+
+/// # Safety
+///
+/// As for `ContextWrapper::tracked` or `untracked`.
+unsafe fn borrow(
+    place: &Borrowed,
+    device: CUdevice,
+    context: CUcontext,
+    tracked: bool,
+) -> Result<&Arc<CudaContext>> {
+    if let Some(wrapper) = place.get() {
+        return Ok(wrapper);
+    }
+    // SAFETY: The caller vouches for the handles. cudarc destroys the context if binding it fails, which it cannot
+    // while the context is current.
+    let wrapper = unsafe { CudaContext::from_raw_context(device as usize, device, context) };
+    let wrapper = ManuallyDrop::new(wrapper.map_err(|error| api::failure("cudarc", error.0))?);
+    if !tracked {
+        // SAFETY: Whoever is given it takes on the ordering that tracking would do.
+        unsafe { wrapper.disable_event_tracking() };
+    }
+    Ok(place.get_or_init(|| wrapper))
 }
 
 #[derive(Default)]

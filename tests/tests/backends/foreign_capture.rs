@@ -67,7 +67,9 @@ fn polling_an_adopted_stream_leaves_it_whole(fixture: &Fixture) -> Outcome {
 fn polling_a_lent_stream_leaves_it_whole(fixture: &Fixture) -> Outcome {
     let (stream, mut lent) = (fixture.runtime()?.stream("own")?, None);
     stream.op("lend").run(|context| {
-        lent = Some(context.native::<Cuda>().expect("the backend is CUDA").cudarc_stream()?.clone());
+        let cuda = context.native::<Cuda>().expect("the backend is CUDA");
+        // SAFETY: Its one slice stays on it.
+        lent = Some(unsafe { cuda.cudarc_stream() }?.clone());
         Ok(())
     })?;
     poll_while_captured(&stream, &lent.ok_or("the closure did not run")?)

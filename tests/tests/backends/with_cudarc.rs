@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_dropped_slice_is_freed_after_its_last_use),
         scenario!(buffers_work_with_cudarcs_own_calls),
         scenario!(events_bridge_to_the_per_thread_stream),
+        scenario!(an_event_leads_to_no_untracked_context),
         scenario!(refusals_give_the_value_back).devices(2),
         scenario!(a_stream_that_safe_code_still_holds_stays_usable),
     ];
@@ -107,19 +108,21 @@ fn buffers_work_with_cudarcs_own_calls(fixture: &Fixture) -> Outcome {
 
     let launched = adopted.op("add").read(&x).overwrite(&sum).run(|context| {
         let cuda = context.native::<Cuda>().expect("the backend is CUDA");
-        assert!(Arc::ptr_eq(cuda.cudarc_stream()?, &theirs));
-        assert_fails(cuda.slice_mut(&low), InvalidArgument, "");
-        let (a, b, mut out) = (cuda.slice(&low)?, cuda.slice(&high)?, cuda.slice_mut(&sum)?);
-        let mut launch = theirs.launch_builder(&add);
-        // SAFETY: The arguments are the kernel's.
-        unsafe { launch.arg(&a).arg(&b).arg(&mut out).arg(&3u32).launch(LaunchConfig::for_num_elems(3)) }
-            .map(drop)
-            .map_err(bridge::error)
+        // SAFETY: The slices are used on the operation's stream, and are the kernel's arguments.
+        unsafe {
+            assert!(Arc::ptr_eq(cuda.cudarc_stream()?, &theirs));
+            assert_fails(cuda.slice_mut(&low), InvalidArgument, "");
+            let (a, b, mut out) = (cuda.slice(&low)?, cuda.slice(&high)?, cuda.slice_mut(&sum)?);
+            let mut launch = theirs.launch_builder(&add);
+            launch.arg(&a).arg(&b).arg(&mut out).arg(&3u32).launch(LaunchConfig::for_num_elems(3))
+        }
+        .map(drop)
+        .map_err(bridge::error)
     })?;
     fresh.op("copy").read(&sum).overwrite(&high).run(|context| {
         let cuda = context.native::<Cuda>().expect("the backend is CUDA");
-        cuda.cudarc_stream()?
-            .memcpy_dtod(&cuda.slice(&sum)?, &mut cuda.slice_mut(&high)?)
+        // SAFETY: The slices are used on the operation's stream.
+        unsafe { cuda.cudarc_stream()?.memcpy_dtod(&cuda.slice(&sum)?, &mut cuda.slice_mut(&high)?) }
             .map_err(bridge::error)
     })?;
     assert_eq!(adopted.download(&x)?.wait()?, [0, 1, 2, 3, 5, 7]);
@@ -142,6 +145,17 @@ fn events_bridge_to_the_per_thread_stream(fixture: &Fixture) -> Outcome {
 
     assert_eq!(a.download(&x)?.wait()?, [6; 4]);
     Ok(())
+}
+
+/// cudarc makes it unsafe to switch tracking off, since a slice could then be freed under another stream.
+fn an_event_leads_to_no_untracked_context(fixture: &Fixture) -> Outcome {
+    fixture.expect_unclean_end();
+    let runtime = fixture.runtime()?;
+    let event = bridge::record_event(runtime.stream("stream")?.op("ready"))?;
+    assert!(event.context().is_event_tracking());
+    // The event keeps its context.
+    runtime.shutdown(Duration::from_secs(20))?;
+    Ok(event.synchronize()?)
 }
 
 fn refusals_give_the_value_back(fixture: &Fixture) -> Outcome {
@@ -170,7 +184,9 @@ fn a_stream_that_safe_code_still_holds_stays_usable(fixture: &Fixture) -> Outcom
     fixture.expect_unclean_end();
     let (runtime, mut kept) = (fixture.runtime()?, None);
     runtime.stream("stream")?.op("keep").run(|context| {
-        kept = Some(context.native::<Cuda>().expect("the backend is CUDA").cudarc_stream()?.clone());
+        let cuda = context.native::<Cuda>().expect("the backend is CUDA");
+        // SAFETY: Its one slice stays on it.
+        kept = Some(unsafe { cuda.cudarc_stream() }?.clone());
         Ok(())
     })?;
     runtime.shutdown(Duration::from_secs(20))?;
