@@ -31,7 +31,7 @@ fn main() -> ExitCode {
     common::main(backend, |builder| builder, |runtime| run(runtime, size.into(), streams.into()))
 }
 
-pub(crate) fn run(runtime: &Runtime, size: usize, streams: usize) -> Result<()> {
+pub(crate) fn run(runtime: &Runtime, size: usize, streams: usize) -> Result<String> {
     let streams = (0..streams).map(|i| runtime.stream(format!("worker {i}"))).collect::<Result<Vec<_>>>()?;
     let kernels = kernels::all();
     kernels.iter().try_for_each(|kernel| runtime.load(kernel))?;
@@ -42,8 +42,11 @@ pub(crate) fn run(runtime: &Runtime, size: usize, streams: usize) -> Result<()> 
     let time = start.elapsed();
 
     let residual = input.residual(&factor);
-    println!("residual: {residual:.2e}\ntime: {time:.1?}");
-    if residual < 1e-5 { Ok(()) } else { Err(Error::other("the residual is too large")) }
+    if residual < 1e-5 {
+        Ok(format!("residual: {residual:.2e}\ntime: {time:.1?}"))
+    } else {
+        Err(Error::other(format!("the residual, {residual:.2e}, is too large")))
+    }
 }
 
 fn cholesky(streams: &[Stream], [factor, solve, update]: &[Kernel; 3], input: &Matrix) -> Result<Matrix> {

@@ -1,9 +1,10 @@
 //! What the examples share: choosing a backend, and reporting.
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tidelock::{ErrorKind, Result, Runtime, RuntimeBuilder};
+use tidelock::{Error, ErrorKind, Result, Runtime, RuntimeBuilder};
 use tidelock_gpu::{Cuda, OpenCl};
 use tidelock_sim::Sim;
 
@@ -28,25 +29,32 @@ fn open(choice: Option<Backend>) -> Result<RuntimeBuilder> {
     }
 }
 
-/// Runs `program` on a new runtime, and prints what it issued.
+/// Runs `program` on a new runtime, and prints its report and what it issued.
 pub fn main(
     choice: Option<Backend>,
     configure: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder,
-    program: impl FnOnce(&Runtime) -> Result<()>,
+    program: impl FnOnce(&Runtime) -> Result<String>,
 ) -> ExitCode {
     let outcome = open(choice).and_then(|builder| configure(builder).build()).and_then(|runtime| {
-        println!("backend: {}", runtime.backend_name());
-        println!("device: {}", runtime.devices()[0].name);
-        program(&runtime)?;
+        print(&format!("backend: {}\ndevice: {}", runtime.backend_name(), runtime.devices()[0].name))?;
+        print(&program(&runtime)?)?;
         let stats = runtime.stats();
-        println!("launches: {}\nwaits: {}\nrecords: {}", stats.launches, stats.waits, stats.records);
+        print(&format!("launches: {}\nwaits: {}\nrecords: {}", stats.launches, stats.waits, stats.records))?;
         runtime.shutdown(Duration::from_secs(10))
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            let _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is not an error.
+fn print(lines: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{lines}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::other(error)),
+        _ => Ok(()),
     }
 }

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     common::main(backend, |builder| builder, |runtime| run(runtime, turns.into()))
 }
 
-pub(crate) fn run(runtime: &Runtime, turns: usize) -> Result<()> {
+pub(crate) fn run(runtime: &Runtime, turns: usize) -> Result<String> {
     let (compute, swap) = (runtime.stream("compute")?, runtime.stream("swap")?);
     let kernels = model::kernels();
     let host_weights = model::random_weights(LAYERS);
@@ -97,12 +97,11 @@ pub(crate) fn run(runtime: &Runtime, turns: usize) -> Result<()> {
             return Err(Error::other(format!("sequence {prompt} differs from the host's")));
         }
     }
-    println!(
+    Ok(format!(
         "verified: {} tokens\nswapped blocks: {}\ntime: {time:.1?}",
         SEQUENCES * turns * BLOCK,
         cache.swapped
-    );
-    Ok(())
+    ))
 }
 
 struct Sequence {

@@ -4,7 +4,7 @@
 //! chunk, and orders that chunk behind the last use.
 
 #[path = "../common/mod.rs"]
-mod common;
+pub(crate) mod common;
 
 use std::collections::VecDeque;
 use std::process::ExitCode;
@@ -39,7 +39,7 @@ fn main() -> ExitCode {
     common::main(backend, |builder| builder.pool(pool), |runtime| run(runtime, size.into()))
 }
 
-pub(crate) fn run(runtime: &Runtime, chunks: usize) -> Result<()> {
+pub(crate) fn run(runtime: &Runtime, chunks: usize) -> Result<String> {
     let kernel = kernel();
     runtime.load(&kernel)?;
     let (upload, compute, download) =
@@ -71,8 +71,7 @@ pub(crate) fn run(runtime: &Runtime, chunks: usize) -> Result<()> {
         return Err(Error::other("the output differs from the host's"));
     }
     let peak = runtime.memory_stats(0)?.peak_reserved_bytes as f64 / MIB as f64;
-    println!("verified: {chunks} MiB\npeak device memory: {peak} MiB\ntime: {time:.1?}");
-    Ok(())
+    Ok(format!("verified: {chunks} MiB\npeak device memory: {peak} MiB\ntime: {time:.1?}"))
 }
 
 fn scramble(word: u32) -> u32 {

@@ -9,6 +9,10 @@ mod decode;
 #[path = "../../../gpu/examples/pipeline/main.rs"]
 mod pipeline;
 
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::process::ExitCode;
+
 use tidelock::PoolOptions;
 use tidelock_tests::standin::Param::{Reads, Word, Writes};
 use tidelock_tests::{Fixture, Kind, Outcome, Scenario, scenario, standin};
@@ -19,6 +23,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(pipeline_stays_within_its_budget),
         // The stand-in must be told a kernel's extents, and these depend on a table in device memory.
         scenario!(decode_agrees_with_the_host).on(&[Kind::Sim, Kind::SimOpenCl, Kind::OpenCl, Kind::Gpu]),
+        scenario!(a_closed_pipe_ends_an_example_quietly).on(&[Kind::Host]),
     ];
     // A child's output is shown only if it fails.
     all.map(Scenario::in_child).into()
@@ -52,5 +57,19 @@ fn pipeline_stays_within_its_budget(fixture: &Fixture) -> Outcome {
 }
 
 fn decode_agrees_with_the_host(fixture: &Fixture) -> Outcome {
-    Ok(decode::run(&fixture.runtime()?, 4)?)
+    decode::run(&fixture.runtime()?, 4)?;
+    Ok(())
+}
+
+fn a_closed_pipe_ends_an_example_quietly(_: &Fixture) -> Outcome {
+    use pipeline::common::{self, Backend};
+    // SAFETY: Both descriptors are open, and this process has only one thread that prints.
+    let print_to = |file: &dyn AsRawFd| assert_eq!(unsafe { libc::dup2(file.as_raw_fd(), 1) }, 1);
+    let (original, (reader, writer)) = (io::stdout().as_fd().try_clone_to_owned()?, io::pipe()?);
+    drop(reader);
+    print_to(&writer);
+    let status = common::main(Some(Backend::Sim), |builder| builder, |runtime| pipeline::run(runtime, 1));
+    print_to(&original);
+    assert_eq!(status, ExitCode::SUCCESS);
+    Ok(())
 }
