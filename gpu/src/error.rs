@@ -14,7 +14,8 @@ pub struct DriverError {
 }
 
 impl DriverError {
-    /// The driver's function, such as `cuLaunchKernel`. A fault in earlier work can surface from any call.
+    /// The driver's function, such as `cuLaunchKernel`. A fault in earlier work can surface from any call. Where
+    /// the function is unknown, this names the source instead, such as `cudarc`.
     pub fn call(&self) -> &'static str {
         self.call
     }

@@ -22,6 +22,7 @@
 //! Comments cite driver rules by number (C5, O3). `docs/backends.md` in the repository lists them.
 
 #![cfg(any(feature = "cuda", feature = "opencl"))]
+#![warn(missing_debug_implementations)]
 
 #[cfg(feature = "cuda")]
 mod cuda;

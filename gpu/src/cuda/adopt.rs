@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUstream;
 use tidelock::backend::{RawMemory, RawStream, Region};
-use tidelock::{Result, Runtime, Stream};
+use tidelock::{Name, Result, Runtime, Stream};
 
 use super::api::{self, cu};
 use super::device::Device;
@@ -21,7 +21,7 @@ impl Cuda {
     /// # Safety
     ///
     /// Each is a `CUcontext` that stays alive until the runtime has been shut down and its pinned memory dropped,
-    /// and for as long as any cudarc handle that was cloned inside `run`.
+    /// and for as long as any cudarc handle or event that came from the runtime.
     pub unsafe fn from_contexts(contexts: &[*mut c_void]) -> Result<Self> {
         if contexts.iter().any(|context| context.is_null()) {
             return Err(invalid("a CUDA context to adopt is null"));
@@ -42,12 +42,12 @@ impl Cuda {
     /// that was cloned inside `run`.
     pub unsafe fn adopt_stream(
         runtime: &Runtime,
-        name: &str,
+        name: impl Into<Name>,
         device: u32,
         stream: *mut c_void,
     ) -> Result<Stream> {
         // SAFETY: The caller keeps the stream alive.
-        unsafe { adopt_stream(runtime, name, device, stream.cast(), Box::new(())) }
+        unsafe { adopt_stream(runtime, name.into(), device, stream.cast(), Box::new(())) }
     }
 
     /// The `CUcontext` of one of the runtime's devices.
@@ -81,7 +81,7 @@ impl Cuda {
 /// `handle` lives as long as `owner`.
 pub(super) unsafe fn adopt_stream(
     runtime: &Runtime,
-    name: &str,
+    name: Name,
     device: u32,
     handle: CUstream,
     owner: Box<dyn Any + Send + Sync>,
@@ -100,7 +100,7 @@ pub(super) unsafe fn adopt_stream(
     let raw = StreamState::leak(device, handle, Some(ManuallyDrop::new(owner)));
     // SAFETY: `raw` is a live stream of this backend. If the runtime refuses it, nothing else has seen it.
     unsafe {
-        let adopted = runtime.adopt_stream(name.to_owned(), raw);
+        let adopted = runtime.adopt_stream(name, raw);
         adopted.inspect_err(|_| drop(StreamState::reclaim(raw).owner.map(ManuallyDrop::into_inner)))
     }
 }

@@ -21,9 +21,8 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use cudarc::driver::{self, CudaContext, CudaEvent, CudaSlice, CudaStream, DevicePtrMut, DriverError};
-use tidelock::{Buffer, Context, Error, Op, Refused, Result, Runtime, Stream};
+use tidelock::{Buffer, Context, Error, ErrorKind, Name, Op, Pod, Refused, Result, Runtime, Stream};
 
 use super::api::{self, cu};
 use super::device::Device;
@@ -41,7 +40,8 @@ pub fn backend(contexts: &[&Arc<CudaContext>]) -> Result<Cuda> {
 /// Makes a cudarc stream one of the runtime's streams. cudarc code may go on using it for its own slices.
 ///
 /// The per-thread default stream is refused: use [`wait_event`] and [`record_event`] with it.
-pub fn adopt_stream(runtime: &Runtime, name: &str, stream: &Arc<CudaStream>) -> Result<Stream> {
+pub fn adopt_stream(runtime: &Runtime, name: impl Into<Name>, stream: &Arc<CudaStream>) -> Result<Stream> {
+    let name = name.into();
     let devices = &backend_of::<Cuda>(runtime, "cuda")?.devices;
     let device = devices.iter().position(|device| device.context == stream.context().cu_ctx());
     let device =
@@ -239,10 +239,7 @@ fn own_stream<T>(view: &CudaView<'_>, slice: &CudaSlice<T>) -> Result<Arc<CudaSt
     for handle in [slice.stream().cu_stream(), view.stream.handle] {
         // SAFETY: Both streams are live, and in the current context.
         if unsafe { stream::is_capturing(handle) }? {
-            return Err(Error::new(
-                tidelock::ErrorKind::Capturing,
-                "a slice cannot change hands during a capture",
-            ));
+            return Err(Error::new(ErrorKind::Capturing, "a slice cannot change hands during a capture"));
         }
     }
     Ok(slice.stream().clone())

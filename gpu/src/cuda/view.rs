@@ -3,9 +3,8 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use bytemuck::Pod;
 use tidelock::backend::Native;
-use tidelock::{Buffer, Context, Result};
+use tidelock::{Buffer, Context, Pod, Result};
 
 use super::api::cu;
 use super::device::Device;

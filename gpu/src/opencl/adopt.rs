@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 
-use bytemuck::Pod;
 use opencl3::command_queue::{
     CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE,
     CL_QUEUE_PROPERTIES, get_command_queue_info, release_command_queue, retain_command_queue,
@@ -13,7 +12,7 @@ use opencl3::memory::{
 };
 use opencl3::types::{cl_command_queue, cl_device_id, cl_mem};
 use tidelock::backend::{RawMemory, RawStream, Region};
-use tidelock::{Buffer, Refused, Result, Runtime, Stream};
+use tidelock::{Buffer, Name, Pod, Refused, Result, Runtime, Stream};
 
 use super::OpenCl;
 use super::api::Called;
@@ -46,8 +45,13 @@ impl OpenCl {
     ///
     /// # Safety
     ///
-    /// `queue` is a live `cl_command_queue`.
-    pub unsafe fn adopt_queue(runtime: &Runtime, name: &str, queue: *mut c_void) -> Result<Stream> {
+    /// `queue` is a live `cl_command_queue`, and is not one of the runtime's streams already.
+    pub unsafe fn adopt_queue(
+        runtime: &Runtime,
+        name: impl Into<Name>,
+        queue: *mut c_void,
+    ) -> Result<Stream> {
+        let name = name.into();
         backend_of::<Self>(runtime, "opencl")?;
         // It covers the release below, which the runtime does not count.
         let _pass = exit::pass(Driver::OpenCl)?;
@@ -71,7 +75,7 @@ impl OpenCl {
         })?;
         // SAFETY: The reference just taken goes to the runtime, or is given back.
         unsafe {
-            let adopted = runtime.adopt_stream(name.to_owned(), RawStream::new(device, queue as u64));
+            let adopted = runtime.adopt_stream(name, RawStream::new(device, queue as u64));
             adopted.inspect_err(|_| _ = release_command_queue(queue))
         }
     }
@@ -81,8 +85,8 @@ impl OpenCl {
     ///
     /// # Safety
     ///
-    /// `memory` is a live `cl_mem`, and `stream` follows all its uses so far. Until [`into_object`] gives it
-    /// back, it is used only as declared to the runtime, and its parent and overlapping sub-buffers not at all.
+    /// `memory` is a live buffer or sub-buffer, and `stream` follows all its uses so far. Until [`into_object`]
+    /// gives it back, it is used only through the result, and its parent and overlapping sub-buffers not at all.
     ///
     /// [`into_object`]: Self::into_object
     #[track_caller]

@@ -3,10 +3,9 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use bytemuck::Pod;
 use opencl3::event::release_event;
 use tidelock::backend::Native;
-use tidelock::{Buffer, Context, Result};
+use tidelock::{Buffer, Context, Pod, Result};
 
 use super::OpenCl;
 use super::queue::Enqueue;
