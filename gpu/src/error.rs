@@ -61,3 +61,9 @@ pub(crate) fn backend_of<'a, B: Backend>(runtime: &'a Runtime, name: &str) -> Re
         invalid(format!("this needs the {name} backend, and the runtime has {}", runtime.backend_name()))
     })
 }
+
+/// A device that safe code has named.
+pub(crate) fn device_at<D>(devices: &[D], index: u32) -> Result<&D> {
+    let absent = || invalid(format!("there is no device {index} among {}", devices.len()));
+    devices.get(index as usize).ok_or_else(absent)
+}

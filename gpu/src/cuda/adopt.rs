@@ -13,7 +13,7 @@ use super::api::{self, cu};
 use super::device::Device;
 use super::stream::{PER_THREAD, StreamState};
 use super::{Cuda, address};
-use crate::error::{backend_of, invalid, unsupported};
+use crate::error::{backend_of, device_at, invalid, unsupported};
 
 impl Cuda {
     /// Works in existing contexts, one for each of the runtime's devices, and never destroys them.
@@ -52,7 +52,7 @@ impl Cuda {
 
     /// The `CUcontext` of one of the runtime's devices.
     pub fn context(&self, device: u32) -> Result<*mut c_void> {
-        Ok(self.checked(device)?.context.cast())
+        Ok(device_at(&self.devices, device)?.context.cast())
     }
 
     /// Describes `bytes` bytes at a `CUdeviceptr`, for [`Stream::import`].
@@ -87,7 +87,7 @@ pub(super) unsafe fn adopt_stream(
     owner: Box<dyn Any + Send + Sync>,
 ) -> Result<Stream> {
     refuse_per_thread(handle)?;
-    let target = backend_of::<Cuda>(runtime, "cuda")?.checked(device)?;
+    let target = device_at(&backend_of::<Cuda>(runtime, "cuda")?.devices, device)?;
     let mut context = null_mut();
     // SAFETY: The stream is live, and the pointer is to a local.
     let ask = || unsafe { cu!(cuStreamGetCtx(handle, &mut context)) };

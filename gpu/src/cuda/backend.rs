@@ -15,7 +15,7 @@ use tidelock::{Kernel, Result};
 use super::api::{self, cu};
 use super::stream::StreamState;
 use super::{Cuda, kernel, submit};
-use crate::error::invalid;
+use crate::error::{device_at, invalid};
 use crate::exit::{self, Driver};
 use crate::host::PinnedBytes;
 
@@ -40,7 +40,7 @@ unsafe impl Backend for Cuda {
         // SAFETY: The pointer is to a local. The flag cuts the ties to the legacy stream (C3), and the driver
         // clamps the priority (C2).
         let create = || unsafe { cu!(cuStreamCreateWithPriority(&mut handle, flags, priority)) };
-        self.life.during(|| self.checked(device)?.relaxed(create))?;
+        self.life.during(|| device_at(&self.devices, device)?.relaxed(create))?;
         Ok(StreamState::leak(device, handle, None))
     }
 
@@ -78,7 +78,7 @@ unsafe impl Backend for Cuda {
         let mut address = 0;
         // SAFETY: The pointer is to a local.
         let allocate = || unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) };
-        self.life.during(|| self.checked(device)?.relaxed(allocate))?;
+        self.life.during(|| device_at(&self.devices, device)?.relaxed(allocate))?;
         Ok(RawMemory::new(device, address))
     }
 
@@ -105,9 +105,10 @@ unsafe impl Backend for Cuda {
     }
 
     fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
-        self.life
-            .during(|| kernel::load(self.checked(device)?, kernel))
-            .map(|function| RawKernel::new(device, function))
+        let target = device_at(&self.devices, device)?;
+        // SAFETY: `relaxed` makes the device's context current.
+        let load = || unsafe { kernel::load(&target.programs, kernel) };
+        self.life.during(|| target.relaxed(load)).map(|function| RawKernel::new(device, function))
     }
 
     unsafe fn close(&self) {

@@ -3,13 +3,13 @@
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering;
 
-use cudarc::driver::sys::{CUevent_flags, CUgraph, CUstream, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUgraph, CUstreamCaptureMode};
 use tidelock::backend::{RawGraph, RawStream};
 use tidelock::{Error, ErrorKind, Result};
 
 use super::Cuda;
 use super::api::{self, cu};
-use super::stream::{LEGACY, StreamState};
+use super::stream::{LEGACY, StreamState, follow};
 use crate::error::{invalid, unsupported};
 
 impl Cuda {
@@ -68,6 +68,10 @@ fn origin(streams: &[RawStream]) -> Result<RawStream> {
 }
 
 /// Ends the capture even if a join fails, since nothing else makes the streams usable again (C59).
+///
+/// # Safety
+///
+/// The streams are live and of the current context, and the first began the capture.
 unsafe fn finish(states: &[&StreamState]) -> Result<CUgraph> {
     let (origin, mut graph) = (states[0].handle, null_mut());
     // SAFETY: The streams are live and of the current context, and the pointer is to a local.
@@ -79,22 +83,5 @@ unsafe fn finish(states: &[&StreamState]) -> Result<CUgraph> {
             api::cuGraphDestroy(graph);
         }
         joined.and(ended).map(|()| graph)
-    }
-}
-
-/// Orders the later work of `follower` after the work that `leader` has now.
-///
-/// # Safety
-///
-/// Both streams are live, and the leader's context is current.
-pub(super) unsafe fn follow(follower: CUstream, leader: CUstream) -> Result<()> {
-    let mut event = null_mut();
-    // SAFETY: The wait binds to the record as it is made (C6), so the event can go at once (C8).
-    unsafe {
-        cu!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
-        let ordered =
-            cu!(cuEventRecord(event, leader)).and_then(|()| cu!(cuStreamWaitEvent(follower, event, 0)));
-        api::cuEventDestroy_v2(event);
-        ordered
     }
 }

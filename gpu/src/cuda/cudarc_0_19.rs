@@ -27,7 +27,7 @@ use tidelock::{Buffer, Context, Error, ErrorKind, Name, Op, Pod, Refused, Result
 use super::api::{self, cu};
 use super::device::Device;
 use super::thread::{Current, Relaxed};
-use super::{Cuda, CudaView, adopt, capture, stream};
+use super::{Cuda, CudaView, adopt, stream};
 use crate::error::{backend_of, invalid};
 
 /// A backend that works in cudarc's contexts, one for each of the runtime's devices, and keeps them alive.
@@ -63,7 +63,8 @@ pub fn adopt_slice<T: Pod>(
         // Taking the pointer for writing makes its own stream wait for the uses that cudarc has tracked.
         let address = slice.device_ptr_mut(&own).0;
         own.context().check_err().map_err(error)?;
-        order(view.stream.expose(), own.cu_stream()).map(|()| address)
+        // SAFETY: `own_stream` has checked that both are streams of the current context.
+        unsafe { stream::follow(view.stream.expose(), own.cu_stream()) }.map(|()| address)
     };
     let address = match attempt(stream, "adopt slice", follow_uses) {
         Ok(address) => address,
@@ -83,7 +84,8 @@ pub fn into_slice<T: Pod>(stream: &Stream, buffer: Buffer<T>) -> Result<CudaSlic
     let mut slice = ManuallyDrop::into_inner(buffer.into_owner::<Adopted<T>>(stream)?.slice);
     let hand_over = |view: &CudaView<'_>| {
         let own = own_stream(view, &slice)?;
-        order(own.cu_stream(), view.stream.handle)?;
+        // SAFETY: `own_stream` has checked that both are streams of the current context.
+        unsafe { stream::follow(own.cu_stream(), view.stream.handle) }?;
         // Dropping the guard records a write, which cudarc's tracking makes other streams follow.
         drop(slice.device_ptr_mut(&own));
         own.context().check_err().map_err(error)
@@ -243,11 +245,6 @@ fn own_stream<T>(view: &CudaView<'_>, slice: &CudaSlice<T>) -> Result<Arc<CudaSt
         }
     }
     Ok(slice.stream().clone())
-}
-
-fn order(follower: driver::sys::CUstream, leader: driver::sys::CUstream) -> Result<()> {
-    // SAFETY: The callers have checked that both are live streams of the current context.
-    if follower == leader { Ok(()) } else { unsafe { capture::follow(follower, leader) } }
 }
 
 /// A slice in the runtime's care. Its own drop calls the driver, so it leaks unless it is released (P5).

@@ -137,6 +137,9 @@ impl Device {
     }
 }
 
+/// # Safety
+///
+/// The driver has started.
 unsafe fn name_of(device: CUdevice) -> Result<String> {
     let mut name = [0u8; 256];
     // SAFETY: The driver writes at most 255 bytes, so a terminator remains.

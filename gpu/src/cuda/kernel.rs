@@ -11,10 +11,9 @@ use tidelock::backend::{Argument, RawKernel};
 use tidelock::{Error, Grid, Kernel, Result};
 
 use super::api::cu;
-use super::device::Device;
 use super::{address, signature};
 use crate::error::{explained, invalid, unsupported, wrong_argument_count};
-use crate::programs::Program;
+use crate::programs::{Program, Programs};
 
 const INLINE_ARGUMENTS: usize = 32;
 
@@ -30,7 +29,11 @@ pub(super) struct Function {
 }
 
 /// Resolves the function now, because a lazy load at the first launch may synchronise the context (C68).
-pub(super) fn load(device: &Device, kernel: &Kernel) -> Result<u64> {
+///
+/// # Safety
+///
+/// The context that `programs` belongs to is current.
+pub(super) unsafe fn load(programs: &Programs<Function>, kernel: &Kernel) -> Result<u64> {
     let name: &str = kernel.name();
     let ptx = kernel.ptx_source().ok_or_else(|| {
         unsupported(format!("kernel `{name}` has no PTX, which CUDA needs: give it with `Kernel::ptx`"))
@@ -53,7 +56,7 @@ pub(super) fn load(device: &Device, kernel: &Kernel) -> Result<u64> {
             raising: Mutex::new(()),
         })
     };
-    device.relaxed(|| device.programs.entry(ptx, name, |text| compile(text, name), find))
+    programs.entry(ptx, name, |text| compile(text, name), find)
 }
 
 fn compile(ptx: &CStr, name: &str) -> Result<Program> {

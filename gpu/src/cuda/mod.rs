@@ -110,14 +110,6 @@ impl Cuda {
     fn device(&self, index: u32) -> &Device {
         &self.devices[index as usize]
     }
-
-    /// A device that safe code has named.
-    fn checked(&self, index: u32) -> Result<&Device> {
-        let count = self.devices.len();
-        self.devices
-            .get(index as usize)
-            .ok_or_else(|| invalid(format!("there is no device {index} among {count}")))
-    }
 }
 
 impl fmt::Debug for Cuda {

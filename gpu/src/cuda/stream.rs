@@ -2,9 +2,10 @@
 //! lock.
 
 use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUevent_flags, CUresult, CUstream, CUstreamCaptureStatus};
 use tidelock::Result;
 use tidelock::backend::RawStream;
 
@@ -107,5 +108,25 @@ pub(super) unsafe fn is_capturing(stream: CUstream) -> Result<bool> {
         CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
         result => api::check("cuStreamIsCapturing", result)
             .map(|()| status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE),
+    }
+}
+
+/// Orders the later work of `follower` after the work that `leader` has now.
+///
+/// # Safety
+///
+/// Both streams are live, and the leader's context is current.
+pub(super) unsafe fn follow(follower: CUstream, leader: CUstream) -> Result<()> {
+    if follower == leader {
+        return Ok(());
+    }
+    let mut event = null_mut();
+    // SAFETY: The wait binds to the record as it is made (C6), so the event can go at once (C8).
+    unsafe {
+        cu!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
+        let ordered =
+            cu!(cuEventRecord(event, leader)).and_then(|()| cu!(cuStreamWaitEvent(follower, event, 0)));
+        api::cuEventDestroy_v2(event);
+        ordered
     }
 }

@@ -52,6 +52,10 @@ impl Cuda {
     }
 
     /// All work but launches, kept out of their way.
+    ///
+    /// # Safety
+    ///
+    /// As for `Backend::submit`, and the stream's context is current.
     #[inline(never)]
     unsafe fn transfer(&self, device: u32, state: &StreamState, work: Work<'_>) -> Result<()> {
         let stream = state.handle;
@@ -85,6 +89,9 @@ impl Cuda {
     }
 }
 
+/// # Safety
+///
+/// The stream is live and its context is current. `to` outlives the fill.
 unsafe fn fill(stream: CUstream, to: Region, pattern: &[u8]) -> Result<()> {
     let start = address(to);
     // SAFETY: Every step lies within `to`, and is aligned to its unit (C29).
@@ -122,6 +129,9 @@ pub(super) unsafe fn record_new(state: &StreamState, device: u32, flags: u32) ->
     Ok(RawEvent::new(device, event as u64))
 }
 
+/// # Safety
+///
+/// The event is live. It and the stream belong to the current context (C12).
 unsafe fn mark(state: &StreamState, event: CUevent) -> Result<()> {
     // SAFETY: The event and the stream are live, and belong to the current context.
     unsafe {

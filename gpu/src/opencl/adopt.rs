@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 
 use opencl3::command_queue::{
-    CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CL_QUEUE_PROFILING_ENABLE,
-    CL_QUEUE_PROPERTIES, get_command_queue_info, release_command_queue, retain_command_queue,
+    CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, get_command_queue_info,
+    release_command_queue, retain_command_queue,
 };
 use opencl3::context::context::{CL_CONTEXT_DEVICES, get_context_info, retain_context};
 use opencl3::memory::{
@@ -16,10 +16,9 @@ use tidelock::{Buffer, Name, Pod, Refused, Result, Runtime, Stream};
 
 use super::OpenCl;
 use super::api::Called;
-use crate::error::{backend_of, invalid, unsupported};
+use super::queue::properties;
+use crate::error::{backend_of, device_at, invalid, unsupported};
 use crate::exit::{self, Driver};
-
-const ASK_QUEUE: &str = "clGetCommandQueueInfo";
 
 /// One reference to an adopted `cl_mem`.
 struct Adopted(usize);
@@ -57,7 +56,9 @@ impl OpenCl {
         let _pass = exit::pass(Driver::OpenCl)?;
         let device = runtime.with_backend(|backend: &Self| {
             let ask = |what| {
-                get_command_queue_info(queue, what).of(ASK_QUEUE).map(|answer| answer.to_ptr() as cl_mem)
+                get_command_queue_info(queue, what)
+                    .of("clGetCommandQueueInfo")
+                    .map(|answer| answer.to_ptr() as cl_mem)
             };
             let (context, id) = (ask(CL_QUEUE_CONTEXT)?, ask(CL_QUEUE_DEVICE)?);
             let device =
@@ -126,7 +127,7 @@ impl OpenCl {
 
     /// The `cl_device_id` of one of the runtime's devices.
     pub fn device_id(&self, device: u32) -> Result<*mut c_void> {
-        Ok(self.checked(device)?.id)
+        Ok(device_at(&self.devices, device)?.id)
     }
 
     /// The `cl_mem` of a region, such as an [`Export`](tidelock::Export)'s, and the offset in bytes within it.
@@ -147,12 +148,4 @@ impl Adopted {
             let _ = unsafe { release_mem_object(self.0 as cl_mem) };
         }
     }
-}
-
-fn properties(queue: cl_command_queue) -> Result<u64> {
-    get_command_queue_info(queue, CL_QUEUE_PROPERTIES).of(ASK_QUEUE).map(u64::from)
-}
-
-pub(super) fn profiles(queue: cl_command_queue) -> Result<bool> {
-    Ok(properties(queue)? & CL_QUEUE_PROFILING_ENABLE != 0)
 }

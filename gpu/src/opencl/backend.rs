@@ -5,7 +5,9 @@
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
-use opencl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, release_command_queue};
+use opencl3::command_queue::{
+    CL_QUEUE_PROFILING_ENABLE, enqueue_map_buffer, enqueue_unmap_mem_object, release_command_queue,
+};
 use opencl3::context::context::release_context;
 use opencl3::event::{
     CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END, get_event_info,
@@ -22,9 +24,9 @@ use tidelock::{Error, ErrorKind, Kernel, Result};
 
 use super::api::{Called, driver_error};
 use super::device::Device;
-use super::queue::Enqueue;
+use super::queue::{self, Enqueue};
 use super::{OpenCl, kernel, submit};
-use crate::error::{explained, unsupported};
+use crate::error::{device_at, explained, unsupported};
 use crate::exit::{self, Driver};
 use crate::host::PinnedBytes;
 
@@ -41,8 +43,9 @@ unsafe impl Backend for OpenCl {
 
     fn create_stream(&self, device: u32, _name: &str, priority: i32) -> Result<RawStream> {
         // SAFETY: We hold the context, and the device is in it.
-        let queue =
-            self.life.during(|| unsafe { self.checked(device)?.create_queue(self.context, priority) })?;
+        let queue = self
+            .life
+            .during(|| unsafe { device_at(&self.devices, device)?.create_queue(self.context, priority) })?;
         Ok(RawStream::new(device, queue as u64))
     }
 
@@ -76,7 +79,7 @@ unsafe impl Backend for OpenCl {
     }
 
     fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
-        let object = self.life.during(|| self.create_buffer(self.checked(device)?, 0, bytes))?;
+        let object = self.life.during(|| self.create_buffer(device_at(&self.devices, device)?, 0, bytes))?;
         Ok(RawMemory::new(device, object as u64))
     }
 
@@ -102,7 +105,8 @@ unsafe impl Backend for OpenCl {
     }
 
     fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
-        let entry = self.life.during(|| kernel::load(self.context, self.checked(device)?, kernel))?;
+        let target = device_at(&self.devices, device)?;
+        let entry = self.life.during(|| kernel::load(self.context, target.id, &target.programs, kernel))?;
         Ok(RawKernel::new(device, entry))
     }
 
@@ -110,14 +114,14 @@ unsafe impl Backend for OpenCl {
         self.life.end();
         // SAFETY: We hold one reference to each, and no other call follows.
         unsafe {
-            self.devices.iter().for_each(|device| kernel::unload_all(device));
+            self.devices.iter().for_each(|device| kernel::unload_all(&device.programs));
             let _ = release_command_queue(self.mapping_queue);
             let _ = release_context(self.context);
         }
     }
 
     unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {
-        if !super::adopt::profiles(stream.bits() as _)? {
+        if queue::properties(stream.bits() as _)? & CL_QUEUE_PROFILING_ENABLE == 0 {
             return Err(unsupported("timestamps need a queue that was made with CL_QUEUE_PROFILING_ENABLE"));
         }
         let on = Enqueue::new(stream.bits() as _, &[]);

@@ -12,16 +12,15 @@ use opencl3::kernel::{CL_KERNEL_NUM_ARGS, create_kernel, get_kernel_info, releas
 use opencl3::program::{
     CL_PROGRAM_BUILD_LOG, build_program, create_program_with_source, get_program_build_info, release_program,
 };
-use opencl3::types::{cl_context, cl_event, cl_kernel, cl_mem};
+use opencl3::types::{cl_context, cl_device_id, cl_event, cl_kernel, cl_mem};
 use tidelock::backend::{Argument, RawKernel};
 use tidelock::{Grid, Kernel, Result};
 
 use super::api::Called;
-use super::device::Device;
 use super::parts::Parts;
 use super::queue::Enqueue;
 use crate::error::{explained, unsupported, wrong_argument_count};
-use crate::programs::Program;
+use crate::programs::{Program, Programs};
 
 /// What a `RawKernel` points to.
 pub(super) struct Entry {
@@ -31,7 +30,12 @@ pub(super) struct Entry {
     idle: Mutex<Vec<cl_kernel>>,
 }
 
-pub(super) fn load(context: cl_context, device: &Device, kernel: &Kernel) -> Result<u64> {
+pub(super) fn load(
+    context: cl_context,
+    device: cl_device_id,
+    programs: &Programs<Entry>,
+    kernel: &Kernel,
+) -> Result<u64> {
     let name: &str = kernel.name();
     let source = kernel.opencl_source().ok_or_else(|| {
         unsupported(format!("kernel `{name}` has no OpenCL source: give it with `Kernel::opencl`"))
@@ -43,17 +47,17 @@ pub(super) fn load(context: cl_context, device: &Device, kernel: &Kernel) -> Res
         let arguments = get_kernel_info(object, CL_KERNEL_NUM_ARGS).of("clGetKernelInfo")?.to_uint() as usize;
         Ok(Entry { program, name: entry.into(), arguments, idle: Mutex::new(vec![object]) })
     };
-    device.programs.entry(source, name, |text| build(context, device, &text.to_string_lossy(), name), find)
+    programs.entry(source, name, |text| build(context, device, &text.to_string_lossy(), name), find)
 }
 
-fn build(context: cl_context, device: &Device, source: &str, name: &str) -> Result<Program> {
+fn build(context: cl_context, device: cl_device_id, source: &str, name: &str) -> Result<Program> {
     // A length of zero would tell the driver to look for a terminator.
     let source = if source.is_empty() { " " } else { source };
     let program = create_program_with_source(context, &[source]).of("clCreateProgramWithSource")?;
-    let Err(error) = build_program(program, &[device.id], c"", None, null_mut()).of("clBuildProgram") else {
+    let Err(error) = build_program(program, &[device], c"", None, null_mut()).of("clBuildProgram") else {
         return Ok(program as Program);
     };
-    let log = get_program_build_info(program, device.id, CL_PROGRAM_BUILD_LOG).map(String::from);
+    let log = get_program_build_info(program, device, CL_PROGRAM_BUILD_LOG).map(String::from);
     // SAFETY: Nothing else has seen the program.
     let _ = unsafe { release_program(program) };
     Err(explained(error, format!("building `{name}`\n{}", log.unwrap_or_default()).trim_end().into()))
@@ -62,8 +66,8 @@ fn build(context: cl_context, device: &Device, source: &str, name: &str) -> Resu
 /// # Safety
 ///
 /// No launch follows. Those in flight keep their own references.
-pub(super) unsafe fn unload_all(device: &Device) {
-    let (programs, entries) = device.programs.take();
+pub(super) unsafe fn unload_all(programs: &Programs<Entry>) {
+    let (programs, entries) = programs.take();
     // SAFETY: We hold one reference to each.
     unsafe {
         entries.iter().for_each(|entry| entry.idle().drain(..).for_each(|kernel| _ = release_kernel(kernel)));

@@ -97,13 +97,6 @@ impl OpenCl {
                 .inspect_err(|_| _ = release_context(context))
         }
     }
-
-    fn checked(&self, index: u32) -> Result<&Device> {
-        let count = self.devices.len();
-        self.devices
-            .get(index as usize)
-            .ok_or_else(|| invalid(format!("there is no device {index} among {count}")))
-    }
 }
 
 impl fmt::Debug for OpenCl {

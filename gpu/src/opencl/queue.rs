@@ -1,13 +1,20 @@
-//! Where an enqueue call goes, and what it waits for.
+//! Command queues: where an enqueue call goes, and what it waits for.
 
 use std::ptr::null;
 
-use opencl3::command_queue::{enqueue_barrier_with_wait_list, enqueue_marker_with_wait_list, flush};
+use opencl3::command_queue::{
+    CL_QUEUE_PROPERTIES, enqueue_barrier_with_wait_list, enqueue_marker_with_wait_list, flush,
+    get_command_queue_info,
+};
 use opencl3::event::release_event;
 use opencl3::types::{cl_command_queue, cl_event};
 use tidelock::Result;
 
 use super::api::Called;
+
+pub(super) fn properties(queue: cl_command_queue) -> Result<u64> {
+    get_command_queue_info(queue, CL_QUEUE_PROPERTIES).of("clGetCommandQueueInfo").map(u64::from)
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Enqueue<'a> {

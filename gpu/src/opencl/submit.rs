@@ -45,6 +45,9 @@ pub(super) unsafe fn issue(command: Command<'_>) -> Result<Option<RawEvent>> {
     }
 }
 
+/// # Safety
+///
+/// As for `Backend::submit`.
 unsafe fn enqueue(on: Enqueue<'_>, work: Work<'_>) -> Result<cl_event> {
     let (queue, count, waits) = (on.queue, on.count(), on.waits());
     // SAFETY: The runtime keeps every region and host range alive until the command has finished (O17).
@@ -88,9 +91,13 @@ unsafe fn enqueue(on: Enqueue<'_>, work: Work<'_>) -> Result<cl_event> {
 }
 
 /// The devices share a context, so the driver moves either buffer to the queue's device (O23).
+///
+/// # Safety
+///
+/// The handles are live, and the regions are of one size and do not overlap.
 unsafe fn copy(on: Enqueue<'_>, from: Region, to: Region) -> Result<cl_event> {
     let (source, target) = (object(from), object(to));
-    // SAFETY: The regions are live, of one size, and do not overlap (O31).
+    // SAFETY: The caller vouches for the regions (O31).
     unsafe {
         enqueue_copy_buffer(on.queue, source, target, from.offset, to.offset, to.len, on.count(), on.waits())
     }
@@ -98,6 +105,10 @@ unsafe fn copy(on: Enqueue<'_>, from: Region, to: Region) -> Result<cl_event> {
 }
 
 /// The first step takes the waits, and the last gives the event.
+///
+/// # Safety
+///
+/// The handles are live.
 unsafe fn fill(mut on: Enqueue<'_>, to: Region, pattern: &[u8]) -> Result<cl_event> {
     let part = |offset, len| Region::new(to.memory, to.offset + offset, len);
     let mut last: cl_event = std::ptr::null_mut();
