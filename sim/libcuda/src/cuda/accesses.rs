@@ -7,9 +7,9 @@ use tidelock_sim::Task;
 
 use super::abi::{Address, KernelCall, Shape};
 use super::addresses::Allocation;
-use super::api::modules::Function;
 use super::journal::JOURNAL;
 use super::lock;
+use super::objects::Function;
 use super::process::Cuda;
 use super::status::{Result, require};
 use crate::annotations::Claim;

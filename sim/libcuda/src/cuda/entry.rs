@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::journal::{CALL, JOURNAL, complain};
 use super::process::{Cuda, EXITED, FORKED};
-use super::status::{self, Error, Result, answer, misuse};
+use super::status::{self, Result, answer, misuse};
 use crate::protocol::Topic;
 
 /// How many calls the program has made.
@@ -47,10 +47,6 @@ pub fn initialised(name: &'static str, per_thread: bool, body: impl FnOnce(&'sta
         }
         outcome
     })
-}
-
-pub fn not_supported(what: &str) -> Error {
-    misuse(status::NOT_SUPPORTED, what)
 }
 
 fn check_moment(name: &str) -> Result {

@@ -6,6 +6,7 @@ mod abi;
 mod accesses;
 mod addresses;
 mod api;
+mod card;
 mod entry;
 mod exports;
 mod host;

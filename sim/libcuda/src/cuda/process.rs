@@ -9,14 +9,8 @@ use tidelock_sim::{Driver, Schedule, Stall};
 
 use super::abi::Handle;
 use super::addresses::Addresses;
-use super::api::contexts::Context;
-use super::api::events::Event;
-use super::api::graphs::{Executable, Graph};
-use super::api::modules::{Function, Module};
-use super::api::pools::Pool;
-use super::api::streams::Stream;
 use super::journal::{CALL, JOURNAL, ProgramSink, complain};
-use super::objects::Objects;
+use super::objects::{Context, Event, Executable, Function, Graph, Module, Objects, Pool, Stream};
 use super::status::{self, Result, answer};
 use crate::annotations::Annotations;
 use crate::protocol;

@@ -79,6 +79,11 @@ pub fn misuse(status: u32, what: impl Into<String>) -> Error {
     Error { status, misuse: Some(what.into()) }
 }
 
+/// A call, or a use of one, that the library lacks.
+pub fn not_supported(what: &str) -> Error {
+    misuse(NOT_SUPPORTED, what)
+}
+
 /// Refuses an argument unless `holds`.
 pub fn require(holds: bool, what: &str) -> Result {
     if holds { Ok(()) } else { Err(misuse(INVALID_VALUE, what)) }

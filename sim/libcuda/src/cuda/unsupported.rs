@@ -2,7 +2,8 @@
 //!
 //! Names with no version suffix are here if their old signature differs from today's (C51).
 
-use super::entry::{early, not_supported};
+use super::entry::early;
+use super::status::not_supported;
 
 macro_rules! unsupported {
     ($($name:ident)*) => {

@@ -3,57 +3,20 @@
 //! All the contexts of one device share its default stream. That can hide a race, and cannot invent one.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use crate::cuda::abi::Handle;
 use crate::cuda::addresses::Origin;
 use crate::cuda::lock;
-use crate::cuda::objects::new_handle;
+use crate::cuda::objects::{Context, ContextState, new_handle};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{self, INVALID_CONTEXT, Result, answer, misuse, require};
 
 const MAX_DEPTH: usize = 256;
-/// What each `CUlimit` starts at.
-const LIMITS: [usize; 7] = [1024, 1 << 20, 8 << 20, 2, 2048, 64, 0];
 
 thread_local! {
     static STACK: RefCell<[Handle; MAX_DEPTH]> = const { RefCell::new([0; MAX_DEPTH]) };
     static DEPTH: Cell<usize> = const { Cell::new(0) };
-}
-
-pub struct Context {
-    pub handle: Handle,
-    pub device: u32,
-    is_primary: bool,
-    pub state: Mutex<ContextState>,
-}
-
-#[derive(Default)]
-pub struct ContextState {
-    /// A primary context's references, or 1 until another kind is destroyed.
-    pub references: u64,
-    pub flags: u32,
-    pub cache_config: u32,
-    limits: BTreeMap<u32, usize>,
-    peers: BTreeSet<Handle>,
-    /// The per-thread default streams, by thread.
-    pub default_streams: BTreeMap<Handle, Handle>,
-}
-
-impl Context {
-    pub fn is_live(&self) -> bool {
-        lock(&self.state).references > 0
-    }
-
-    pub fn limit(&self, limit: u32) -> Result<usize> {
-        let initial = *LIMITS.get(limit as usize).ok_or(answer(status::UNSUPPORTED_LIMIT))?;
-        Ok(lock(&self.state).limits.get(&limit).copied().unwrap_or(initial))
-    }
-
-    pub fn set_limit(&self, limit: u32, value: usize) -> Result {
-        self.limit(limit).map(|_| _ = lock(&self.state).limits.insert(limit, value))
-    }
 }
 
 /// The handle on top of this thread's stack, or null.

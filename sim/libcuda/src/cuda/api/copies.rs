@@ -7,11 +7,10 @@ use tidelock_sim::driver::{CaptureMode, CaptureStatus, Stream};
 
 use crate::cuda::abi::{Address, Copy3d, Handle, Memset, Side3d};
 use crate::cuda::addresses::FIRST_DEVICE_ADDRESS;
-use crate::cuda::entry::not_supported;
 use crate::cuda::host::HostBytes;
 use crate::cuda::lock;
 use crate::cuda::process::Cuda;
-use crate::cuda::status::{INVALID_VALUE, Result, misuse, require};
+use crate::cuda::status::{INVALID_VALUE, Result, misuse, not_supported, require};
 
 /// Where a call puts its work, and whether it is one of those without `Async` in their names.
 #[derive(Clone, Copy)]

@@ -3,18 +3,13 @@
 use tidelock_sim::driver;
 
 use crate::cuda::abi::Handle;
+use crate::cuda::objects::Event;
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{INVALID_HANDLE, Result, misuse, require};
 
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
 const EXTERNAL: u32 = 1;
-
-pub struct Event {
-    pub inner: driver::Event,
-    pub context: Handle,
-    device: u32,
-}
 
 impl Cuda {
     pub fn create_event(&self, flags: u32) -> Result<Handle> {

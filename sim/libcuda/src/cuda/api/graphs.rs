@@ -1,44 +1,19 @@
 //! Captures and executable graphs (C53 to C62).
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use tidelock_sim::Driver;
 use tidelock_sim::driver::{self, CaptureMode, CaptureStatus};
 
-use super::nodes::Node;
 use crate::cuda::abi::{Handle, Out};
-use crate::cuda::entry::not_supported;
 use crate::cuda::lock;
+use crate::cuda::objects::{Captured, Executable, Graph};
 use crate::cuda::process::Cuda;
-use crate::cuda::status::{INVALID_VALUE, Result, misuse, require};
+use crate::cuda::status::{INVALID_VALUE, Result, misuse, not_supported, require};
 
 const MODES: [CaptureMode; 3] = [CaptureMode::Global, CaptureMode::ThreadLocal, CaptureMode::Relaxed];
 const AUTO_FREE_ON_LAUNCH: u64 = 1;
 const UPLOAD: u64 = 2;
 const DEVICE_LAUNCH: u64 = 4;
-
-/// A graph of the simulated driver's, which lasts as long as anything that was made from it.
-pub struct Captured {
-    driver: Driver,
-    inner: driver::Graph,
-}
-
-impl Drop for Captured {
-    fn drop(&mut self) {
-        // It fails only after exit, which is reported already.
-        let _ = self.driver.destroy_graph(self.inner);
-    }
-}
-
-pub enum Graph {
-    Captured(Arc<Captured>),
-    Built(Mutex<Vec<Node>>),
-}
-
-pub struct Executable {
-    graph: Arc<Captured>,
-    frees_on_launch: bool,
-}
 
 fn capture_mode(number: u32) -> Result<CaptureMode> {
     MODES.get(number as usize).copied().ok_or_else(|| misuse(INVALID_VALUE, "there is no such capture mode"))

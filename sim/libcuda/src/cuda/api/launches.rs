@@ -2,10 +2,10 @@
 
 use tidelock_sim::Task;
 
-use super::devices::{self, MAX_BLOCKS, MAX_THREADS, THREADS_PER_BLOCK};
 use super::testing;
 use crate::cuda::abi::{Handle, KernelCall, Shape};
 use crate::cuda::accesses::Arguments;
+use crate::cuda::card::{self, MAX_BLOCKS, MAX_THREADS, THREADS_PER_BLOCK};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{INVALID_HANDLE, Result, misuse, require};
 
@@ -47,15 +47,13 @@ impl Cuda {
     pub fn occupancy(&self, function: Handle, threads: i32, shared_bytes: usize) -> Result<i32> {
         self.functions.get(function)?;
         require(threads > 0, "a block has no threads")?;
-        let by_memory = (devices::MOST_SHARED_BYTES as usize / shared_bytes.max(1)) as i32;
-        Ok((devices::THREADS_PER_MULTIPROCESSOR / threads)
-            .min(by_memory)
-            .min(devices::BLOCKS_PER_MULTIPROCESSOR))
+        let by_memory = (card::MOST_SHARED_BYTES as usize / shared_bytes.max(1)) as i32;
+        Ok((card::THREADS_PER_MULTIPROCESSOR / threads).min(by_memory).min(card::BLOCKS_PER_MULTIPROCESSOR))
     }
 
     /// The fewest blocks that fill the device, and their size.
     pub fn best_block(&self, function: Handle, shared_bytes: usize, limit: i32) -> Result<(i32, i32)> {
         let threads = if limit > 0 { limit.min(THREADS_PER_BLOCK) } else { THREADS_PER_BLOCK };
-        Ok((self.occupancy(function, threads, shared_bytes)? * devices::MULTIPROCESSORS, threads))
+        Ok((self.occupancy(function, threads, shared_bytes)? * card::MULTIPROCESSORS, threads))
     }
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use tidelock_sim::driver::{self, CaptureStatus, Memory};
 
-use super::contexts::Context;
 use crate::cuda::abi::{Address, Handle, Out};
 use crate::cuda::addresses::{Allocation, FIRST_DEVICE_ADDRESS, Origin};
-use crate::cuda::entry::not_supported;
 use crate::cuda::host::{HostBytes, Mapping};
 use crate::cuda::lock;
+use crate::cuda::objects::Context;
 use crate::cuda::process::Cuda;
-use crate::cuda::status::{self, INVALID_VALUE, Result, answer, misuse, require};
+use crate::cuda::status::{self, INVALID_VALUE, Result, answer, misuse, not_supported, require};
 
 /// What `cuMemFree` and `cuMemFreeAsync` accept.
 pub const DEVICE_ORIGINS: &[Origin] = &[Origin::Device, Origin::Pool, Origin::Graph, Origin::Managed];

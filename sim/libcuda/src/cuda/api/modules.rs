@@ -1,83 +1,14 @@
 //! Modules and libraries, with their functions and variables.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::devices::{self, THREADS_PER_BLOCK};
 use crate::cuda::abi::{Address, Handle};
 use crate::cuda::addresses::Origin;
-use crate::cuda::entry::not_supported;
 use crate::cuda::image::Image;
 use crate::cuda::lock;
+use crate::cuda::objects::{Function, Module};
 use crate::cuda::process::Cuda;
-use crate::cuda::status::{self, NOT_FOUND, Result, answer, require};
-use crate::ptx::{self, Parameter};
-
-/// The attributes from this one on can be set.
-const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
-
-pub struct Module {
-    /// Null for a library, which serves every context.
-    pub context: Handle,
-    image: Arc<Image>,
-    functions: Mutex<BTreeMap<String, Handle>>,
-    variables: Mutex<BTreeMap<String, Address>>,
-}
-
-pub struct Function {
-    pub name: String,
-    pub context: Handle,
-    image: Arc<Image>,
-    index: usize,
-    attributes: Mutex<BTreeMap<u32, i32>>,
-}
-
-impl Function {
-    pub fn code(&self) -> Option<&ptx::Kernel> {
-        match &*self.image {
-            Image::Ptx(module) => Some(&module.kernels[self.index]),
-            Image::Cubin(_) | Image::Fatbin => None,
-        }
-    }
-
-    pub fn parameters(&self) -> Option<&[Parameter]> {
-        match &*self.image {
-            Image::Cubin(kernels) => Some(&kernels[self.index].1),
-            _ => self.code().map(|code| &code.parameters[..]),
-        }
-    }
-
-    fn static_shared_bytes(&self) -> i32 {
-        self.code().map_or(0, |code| code.shared_bytes().min(devices::SHARED_BYTES as usize) as i32)
-    }
-
-    pub fn attribute(&self, attribute: u32) -> i32 {
-        lock(&self.attributes).get(&attribute).copied().unwrap_or(match attribute {
-            0 => THREADS_PER_BLOCK,
-            1 => self.static_shared_bytes(),
-            4 => 32,     // registers
-            5 | 6 => 80, // PTX and binary version
-            MAX_DYNAMIC_SHARED_BYTES => devices::SHARED_BYTES - self.static_shared_bytes(),
-            _ => 0,
-        })
-    }
-
-    pub fn set_attribute(&self, attribute: u32, value: i32) -> Result {
-        require(attribute >= MAX_DYNAMIC_SHARED_BYTES, "the attribute cannot be set")?;
-        if attribute == MAX_DYNAMIC_SHARED_BYTES
-            && !(0..=devices::MOST_SHARED_BYTES - self.static_shared_bytes()).contains(&value)
-        {
-            return Err(answer(status::INVALID_VALUE));
-        }
-        lock(&self.attributes).insert(attribute, value);
-        Ok(())
-    }
-
-    pub fn most_shared_bytes(&self) -> u32 {
-        self.attribute(MAX_DYNAMIC_SHARED_BYTES).max(devices::SHARED_BYTES - self.static_shared_bytes())
-            as u32
-    }
-}
+use crate::cuda::status::{self, NOT_FOUND, Result, answer, not_supported};
 
 pub fn read_file(path: &str) -> Result<Image> {
     Image::parse(&std::fs::read(path).map_err(|_| answer(status::FILE_NOT_FOUND))?)

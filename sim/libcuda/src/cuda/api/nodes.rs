@@ -3,32 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use tidelock_sim::Task;
 use tidelock_sim::driver::{self, CaptureMode, Stream};
 
 use super::copies::Order;
-use super::graphs::{Captured, Graph};
-use crate::cuda::abi::{Copy3d, Handle, HostCall, Memset};
-use crate::cuda::entry::not_supported;
+use crate::cuda::abi::Handle;
 use crate::cuda::lock;
-use crate::cuda::objects::new_handle;
+use crate::cuda::objects::{Captured, Graph, Node, Work, new_handle};
 use crate::cuda::process::Cuda;
-use crate::cuda::status::{INVALID_VALUE, Result, misuse, require};
-
-pub enum Work {
-    Empty,
-    Kernel(Task),
-    Copy(Copy3d),
-    Fill(Memset),
-    Host(HostCall),
-}
-
-pub struct Node {
-    /// They rise in the order of a graph's nodes.
-    handle: Handle,
-    work: Work,
-    after: Vec<usize>,
-}
+use crate::cuda::status::{INVALID_VALUE, Result, misuse, not_supported, require};
 
 fn index_of(nodes: &[Node], handle: Handle) -> Result<usize> {
     nodes

@@ -3,13 +3,10 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use tidelock_sim::driver;
-
-use super::contexts::Context;
 use crate::cuda::abi::Handle;
 use crate::cuda::entry::PER_THREAD;
 use crate::cuda::lock;
-use crate::cuda::objects::new_handle;
+use crate::cuda::objects::{Stream, new_handle};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{NOT_READY, Result, answer, require};
 
@@ -20,13 +17,6 @@ pub const GREATEST_PRIORITY: i32 = -5;
 
 thread_local! {
     static THREAD: Cell<Handle> = const { Cell::new(0) };
-}
-
-pub struct Stream {
-    pub inner: driver::Stream,
-    pub context: Arc<Context>,
-    pub flags: u32,
-    pub priority: i32,
 }
 
 pub fn finished(done: bool) -> Result {

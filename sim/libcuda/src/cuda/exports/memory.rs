@@ -7,7 +7,7 @@ use crate::cuda::addresses::Origin;
 use crate::cuda::api::copies::End::{Any, Device, Host};
 use crate::cuda::api::copies::rows_of;
 use crate::cuda::api::memory::DEVICE_ORIGINS;
-use crate::cuda::api::pools::Pool;
+use crate::cuda::objects::Pool;
 
 calls! { |cuda|
     cuMemAlloc_v2(out: Out<Address>, len: usize) = out.make(|| cuda.alloc(Origin::Device, "buffer", len));

@@ -50,9 +50,3 @@ mod memory;
 mod setup;
 mod special;
 mod work;
-
-/// The address of the symbol `name`, or of its per-thread twin.
-fn lookup(name: &str, per_thread: bool) -> Option<usize> {
-    let tables = [setup::lookup, memory::lookup, work::lookup];
-    tables.iter().find_map(|table| table(name, per_thread)).or_else(|| special::lookup(name))
-}

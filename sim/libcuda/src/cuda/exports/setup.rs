@@ -3,17 +3,17 @@
 use std::ffi::c_char;
 
 use crate::cuda::abi::{Address, Handle, In, Out};
-use crate::cuda::api::{contexts, devices, modules, streams};
+use crate::cuda::api::{contexts, modules, streams};
 use crate::cuda::image::Image;
-use crate::cuda::lock;
 use crate::cuda::status::require;
+use crate::cuda::{card, lock};
 
 calls! { |cuda|
     cuDeviceGet(out: Out<i32>, ordinal: i32) = out.set(cuda.device(ordinal)? as i32);
     cuDeviceGetCount(out: Out<i32>) = out.set(cuda.devices.len() as i32);
     cuDeviceGetName(out: Out<c_char>, len: i32, device: i32) = {
         cuda.device(device)?;
-        out.set_text(devices::NAME, len.max(0) as usize)
+        out.set_text(card::NAME, len.max(0) as usize)
     };
     cuDeviceGetUuid_v2 | cuDeviceGetUuid(out: Out<[u8; 16]>, device: i32) =
         out.set(cuda.device_uuid(device)?);
@@ -118,6 +118,6 @@ calls! { |cuda|
             .and_then(|best| blocks.set(best.0).and(threads.set(best.1)));
     cuOccupancyAvailableDynamicSMemPerBlock(out: Out<usize>, function: Handle, blocks: i32, threads: i32) = {
         let most = cuda.functions.get(function)?.most_shared_bytes() as usize;
-        out.set(most.min((devices::MOST_SHARED_BYTES / blocks.max(1)) as usize))
+        out.set(most.min((card::MOST_SHARED_BYTES / blocks.max(1)) as usize))
     };
 }

@@ -3,12 +3,13 @@
 
 use std::ffi::c_char;
 
+use super::{memory, setup, work};
 use crate::cuda::abi::{In, Out, UserData};
-use crate::cuda::api::{devices, testing};
+use crate::cuda::api::testing;
 use crate::cuda::entry::{anytime, early};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{self, Result, answer};
-use crate::cuda::unsupported;
+use crate::cuda::{card, unsupported};
 
 const PER_THREAD_DEFAULT_STREAM: u64 = 2;
 
@@ -31,7 +32,14 @@ const INTRODUCED: [(&str, i32); 14] = [
     ("cuStreamGetCtx_v2", 12_050),
 ];
 
-pub(super) fn lookup(name: &str) -> Option<usize> {
+/// The address of the symbol `name`, or of its per-thread twin.
+fn lookup(name: &str, per_thread: bool) -> Option<usize> {
+    let tables = [setup::lookup, memory::lookup, work::lookup];
+    let in_tables = tables.iter().find_map(|table| table(name, per_thread));
+    in_tables.or_else(|| lookup_special(name)).or_else(|| unsupported::lookup(name))
+}
+
+fn lookup_special(name: &str) -> Option<usize> {
     Some(match name {
         "cuInit" => cuInit as *const (),
         "cuDriverGetVersion" => cuDriverGetVersion as *const (),
@@ -48,9 +56,7 @@ fn resolve(name: In<u8>, version: i32, flags: u64) -> Result<Option<usize>> {
     let is_too_new =
         |symbol: &str| INTRODUCED.iter().any(|&(other, since)| other == symbol && since > version);
     let symbols = ["_v4", "_v3", "_v2", ""].map(|suffix| format!("{name}{suffix}"));
-    let find = |symbol| {
-        super::lookup(symbol, flags & PER_THREAD_DEFAULT_STREAM != 0).or(unsupported::lookup(symbol))
-    };
+    let find = |symbol| lookup(symbol, flags & PER_THREAD_DEFAULT_STREAM != 0);
     Ok(symbols.iter().map(String::as_str).filter(|symbol| !is_too_new(symbol)).find_map(find))
 }
 
@@ -67,7 +73,7 @@ extern "C" fn cuInit(flags: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(out: Out<i32>) -> u32 {
-    early("cuDriverGetVersion", || out.set(devices::VERSION))
+    early("cuDriverGetVersion", || out.set(card::VERSION))
 }
 
 #[unsafe(no_mangle)]

@@ -5,8 +5,8 @@ use crate::cuda::abi::{
     UserData,
 };
 use crate::cuda::api::graphs;
-use crate::cuda::api::nodes::Work;
 use crate::cuda::api::streams::finished;
+use crate::cuda::objects::Work;
 
 calls! { |cuda|
     cuStreamCreate(out: Out<Handle>, flags: u32) = out.make(|| cuda.create_stream(flags, 0));

@@ -1,12 +1,12 @@
-//! What handles stand for.
+//! Finds an object by its handle.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::abi::Handle;
-use super::lock;
-use super::status::{Error, INVALID_HANDLE, Result, misuse};
+use crate::cuda::abi::Handle;
+use crate::cuda::lock;
+use crate::cuda::status::{Error, INVALID_HANDLE, Result, misuse};
 
 /// How many destroyed objects of each kind are kept, so that the checker can name one that is used again.
 pub const REMEMBERED: usize = 512;

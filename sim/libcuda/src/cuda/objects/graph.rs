@@ -1,0 +1,45 @@
+//! Graphs, captured or built node by node.
+
+use std::sync::{Arc, Mutex};
+
+use tidelock_sim::{Driver, Task, driver};
+
+use crate::cuda::abi::{Copy3d, Handle, HostCall, Memset};
+
+/// A graph of the simulated driver's, which lasts as long as anything that was made from it.
+pub struct Captured {
+    pub driver: Driver,
+    pub inner: driver::Graph,
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        // It fails only after exit, which is reported already.
+        let _ = self.driver.destroy_graph(self.inner);
+    }
+}
+
+pub enum Graph {
+    Captured(Arc<Captured>),
+    Built(Mutex<Vec<Node>>),
+}
+
+pub struct Executable {
+    pub graph: Arc<Captured>,
+    pub frees_on_launch: bool,
+}
+
+pub enum Work {
+    Empty,
+    Kernel(Task),
+    Copy(Copy3d),
+    Fill(Memset),
+    Host(HostCall),
+}
+
+pub struct Node {
+    /// They rise in the order of a graph's nodes.
+    pub handle: Handle,
+    pub work: Work,
+    pub after: Vec<usize>,
+}

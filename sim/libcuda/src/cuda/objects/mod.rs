@@ -1,0 +1,13 @@
+//! What handles stand for. The calls that make and use these objects are in `api`.
+
+mod context;
+mod graph;
+mod module;
+mod pool;
+mod table;
+
+pub use context::{Context, ContextState, Event, Stream};
+pub use graph::{Captured, Executable, Graph, Node, Work};
+pub use module::{Function, Module};
+pub use pool::Pool;
+pub use table::{Objects, REMEMBERED, new_handle};

@@ -1,0 +1,76 @@
+//! A module or library, and its functions.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use crate::cuda::abi::{Address, Handle};
+use crate::cuda::card::{self, THREADS_PER_BLOCK};
+use crate::cuda::image::Image;
+use crate::cuda::lock;
+use crate::cuda::status::{self, Result, answer, require};
+use crate::ptx::{self, Parameter};
+
+/// The attributes from this one on can be set.
+const MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
+
+pub struct Module {
+    /// Null for a library, which serves every context.
+    pub context: Handle,
+    pub image: Arc<Image>,
+    pub functions: Mutex<BTreeMap<String, Handle>>,
+    pub variables: Mutex<BTreeMap<String, Address>>,
+}
+
+pub struct Function {
+    pub name: String,
+    pub context: Handle,
+    pub image: Arc<Image>,
+    pub index: usize,
+    pub attributes: Mutex<BTreeMap<u32, i32>>,
+}
+
+impl Function {
+    pub fn code(&self) -> Option<&ptx::Kernel> {
+        match &*self.image {
+            Image::Ptx(module) => Some(&module.kernels[self.index]),
+            Image::Cubin(_) | Image::Fatbin => None,
+        }
+    }
+
+    pub fn parameters(&self) -> Option<&[Parameter]> {
+        match &*self.image {
+            Image::Cubin(kernels) => Some(&kernels[self.index].1),
+            _ => self.code().map(|code| &code.parameters[..]),
+        }
+    }
+
+    fn static_shared_bytes(&self) -> i32 {
+        self.code().map_or(0, |code| code.shared_bytes().min(card::SHARED_BYTES as usize) as i32)
+    }
+
+    pub fn attribute(&self, attribute: u32) -> i32 {
+        lock(&self.attributes).get(&attribute).copied().unwrap_or(match attribute {
+            0 => THREADS_PER_BLOCK,
+            1 => self.static_shared_bytes(),
+            4 => 32,     // registers
+            5 | 6 => 80, // PTX and binary version
+            MAX_DYNAMIC_SHARED_BYTES => card::SHARED_BYTES - self.static_shared_bytes(),
+            _ => 0,
+        })
+    }
+
+    pub fn set_attribute(&self, attribute: u32, value: i32) -> Result {
+        require(attribute >= MAX_DYNAMIC_SHARED_BYTES, "the attribute cannot be set")?;
+        if attribute == MAX_DYNAMIC_SHARED_BYTES
+            && !(0..=card::MOST_SHARED_BYTES - self.static_shared_bytes()).contains(&value)
+        {
+            return Err(answer(status::INVALID_VALUE));
+        }
+        lock(&self.attributes).insert(attribute, value);
+        Ok(())
+    }
+
+    pub fn most_shared_bytes(&self) -> u32 {
+        self.attribute(MAX_DYNAMIC_SHARED_BYTES).max(card::SHARED_BYTES - self.static_shared_bytes()) as u32
+    }
+}
