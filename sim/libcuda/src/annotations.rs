@@ -20,7 +20,7 @@ pub struct Error {
 
 /// Bytes that a kernel touches, counted from where one argument points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub(crate) struct Claim {
     /// The argument, counted from zero.
     pub argument: usize,
     /// The first byte.
@@ -47,7 +47,7 @@ impl Annotations {
     }
 
     /// What the last line that matches a kernel's name says. A final `*` matches any ending.
-    pub fn get(&self, kernel: &str) -> Option<&[Claim]> {
+    pub(crate) fn get(&self, kernel: &str) -> Option<&[Claim]> {
         self.0.iter().rfind(|(pattern, _)| matches(pattern, kernel)).map(|(_, claims)| &claims[..])
     }
 }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 /// The number of devices.
 pub const DEVICES: &str = "TIDELOCK_DEVICES";
 /// Each device's memory in bytes.
-pub const MEMORY: &str = "TIDELOCK_MEMORY";
+pub(crate) const MEMORY: &str = "TIDELOCK_MEMORY";
 /// The seed of the schedule, when the run is not recorded.
-pub const SEED: &str = "TIDELOCK_SEED";
+pub(crate) const SEED: &str = "TIDELOCK_SEED";
 /// An error code for `cuInit` to return.
-pub const INIT_ERROR: &str = "TIDELOCK_INIT_ERROR";
+pub(crate) const INIT_ERROR: &str = "TIDELOCK_INIT_ERROR";
 /// The path of an annotation file.
 pub const ANNOTATIONS: &str = "TIDELOCK_ANNOTATIONS";
 /// A folder in which each process that calls the driver leaves a program and its notes.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::body::{Type, Value};
+use super::values::{Type, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {

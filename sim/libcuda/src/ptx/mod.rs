@@ -8,11 +8,14 @@
 
 mod arithmetic;
 mod body;
+mod declaration;
 mod tokens;
 mod trace;
+mod values;
 
 use body::Body;
-use tokens::{Token, closing};
+use declaration::Declaration;
+use tokens::Token;
 pub use trace::{Access, Trace};
 
 /// The most bytes of arguments that CUDA lets a kernel have.
@@ -22,6 +25,8 @@ pub const MAX_PARAMETER_BYTES: usize = 32_764;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid PTX: {0}")]
 pub struct Error(&'static str);
+
+const UNCLOSED: Error = Error("a bracket is never closed");
 
 /// The kernels and variables of one module.
 #[derive(Debug, Default)]
@@ -52,42 +57,20 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The static shared memory that its body declares.
-    pub fn shared_bytes(&self) -> usize {
-        self.body.shared_bytes
+    /// Follows the thread at `thread` of the block at `block`, in a launch of `blocks` blocks of `threads`
+    /// threads. `arguments` are packed as [`Kernel::parameters`] says.
+    pub fn trace(
+        &self,
+        arguments: &[u8],
+        [blocks, threads]: [[u32; 3]; 2],
+        [block, thread]: [[u32; 3]; 2],
+    ) -> Trace {
+        trace::follow(&self.body, arguments, [thread, block, threads, blocks])
     }
-}
 
-/// A parameter or a variable.
-struct Declaration<'a> {
-    name: &'a str,
-    len: usize,
-    align: usize,
-}
-
-impl<'a> Declaration<'a> {
-    fn parse(tokens: &[Token<'a>]) -> Option<Self> {
-        let (mut name, mut element, mut count, mut align, mut is_pointer) = (None, None, 1usize, None, false);
-        let mut rest = tokens.iter().take_while(|&&token| token != Token::Mark(b'=')).peekable();
-        while let Some(token) = rest.next() {
-            let mut number = || rest.next().and_then(Token::number).and_then(|n| usize::try_from(n).ok());
-            match *token {
-                // After `.ptr`, the alignment is that of what is pointed to.
-                Token::Word(".align") => align = number().filter(|_| !is_pointer).or(align),
-                Token::Mark(b'[') => count = count.checked_mul(number().unwrap_or(0))?,
-                Token::Word(word) if word.starts_with('.') => {
-                    for part in word.split('.') {
-                        is_pointer |= part == "ptr";
-                        count = count.checked_mul(body::lanes(part).unwrap_or(1))?;
-                        element = body::Type::parse(part).map(body::Type::bytes).or(element);
-                    }
-                }
-                Token::Word(word) => name = name.or(Some(word)),
-                Token::Mark(_) => {}
-            }
-        }
-        let element = element?;
-        Some(Self { name: name?, len: element.checked_mul(count)?, align: align.unwrap_or(element).max(1) })
+    /// The static shared memory that its body declares.
+    pub(crate) fn shared_bytes(&self) -> usize {
+        self.body.shared_bytes
     }
 }
 
@@ -113,7 +96,7 @@ impl std::str::FromStr for Module {
                     }
                     &after[end..]
                 }
-                Token::Mark(b'{' | b'(') => closing(after)?.1,
+                Token::Mark(b'{' | b'(') => tokens::closing(after).ok_or(UNCLOSED)?.1,
                 _ => after,
             };
         }
@@ -130,7 +113,7 @@ impl Module {
     ) -> Result<&'t [Token<'a>], Error> {
         let [Token::Word(name), rest @ ..] = tokens else { return Err(Error("an entry has no name")) };
         let (list, rest) = match rest {
-            [Token::Mark(b'('), rest @ ..] => closing(rest)?,
+            [Token::Mark(b'('), rest @ ..] => tokens::closing(rest).ok_or(UNCLOSED)?,
             _ => (&[][..], rest),
         };
         let (mut parameters, mut offsets, mut end) = (Vec::new(), Vec::new(), 0usize);
@@ -150,7 +133,7 @@ impl Module {
         if rest[start] == Token::Mark(b';') {
             return Ok(&rest[start..]);
         }
-        let (code, rest) = closing(&rest[start + 1..])?;
+        let (code, rest) = tokens::closing(&rest[start + 1..]).ok_or(UNCLOSED)?;
         self.kernels.push(Kernel {
             name: (*name).into(),
             parameters,

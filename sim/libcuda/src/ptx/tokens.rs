@@ -1,7 +1,5 @@
 //! Splits PTX into words and marks.
 
-use super::Error;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
     /// A name, a number, a directive, or an opcode with all its suffixes.
@@ -61,13 +59,13 @@ fn word_len(text: &[u8]) -> usize {
 }
 
 /// Splits what follows an opening bracket into what it encloses and what comes after.
-pub(super) fn closing<'t, 'a>(tokens: &'t [Token<'a>]) -> Result<(&'t [Token<'a>], &'t [Token<'a>]), Error> {
+pub(super) fn closing<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'t [Token<'a>], &'t [Token<'a>])> {
     let mut depth = 1;
     let end = tokens.iter().position(|&token| {
         depth += nesting(token);
         depth == 0
     });
-    end.map(|end| (&tokens[..end], &tokens[end + 1..])).ok_or(Error("a bracket is never closed"))
+    end.map(|end| (&tokens[..end], &tokens[end + 1..]))
 }
 
 pub(super) fn nesting(token: Token<'_>) -> isize {

@@ -1,7 +1,7 @@
 //! Follows one thread down a kernel's text, once.
 
-use super::Kernel;
-use super::body::{Action, Instruction, Operand, Type, Value};
+use super::body::{Action, Body, Instruction, Operand};
+use super::values::{Type, Value};
 
 /// Bytes of global memory that a thread loads or stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,33 +40,25 @@ struct Thread<'a> {
     trace: Trace,
 }
 
-impl Kernel {
-    /// Follows the thread at `thread` of the block at `block`, in a launch of `blocks` blocks of `threads`
-    /// threads. `arguments` are packed as [`Kernel::parameters`] says.
-    pub fn trace(
-        &self,
-        arguments: &[u8],
-        [blocks, threads]: [[u32; 3]; 2],
-        [block, thread]: [[u32; 3]; 2],
-    ) -> Trace {
-        let mut values = self.body.initial.clone();
-        for (value, &number) in values.iter_mut().zip([thread, block, threads, blocks].as_flattened()) {
-            *value = Value::Int(number.into());
-        }
-        let (targets, passed) = (vec![false; values.len()], vec![None; values.len()]);
-        let mut thread =
-            Thread { arguments, values, targets, passed, history: Vec::new(), trace: Trace::default() };
-        let mut reachable = true;
-        for instruction in &self.body.instructions {
-            if let Action::Label(label) = instruction.action {
-                reachable |= std::mem::take(&mut thread.targets[label]);
-                thread.passed[label] = Some(reachable.then_some(thread.history.len()));
-            } else if reachable {
-                reachable = thread.step(instruction);
-            }
-        }
-        thread.trace
+/// `place` holds the values of `%tid`, `%ctaid`, `%ntid` and `%nctaid`.
+pub(super) fn follow(body: &Body, arguments: &[u8], place: [[u32; 3]; 4]) -> Trace {
+    let mut values = body.initial.clone();
+    for (value, &number) in values.iter_mut().zip(place.as_flattened()) {
+        *value = Value::Int(number.into());
     }
+    let (targets, passed) = (vec![false; values.len()], vec![None; values.len()]);
+    let mut thread =
+        Thread { arguments, values, targets, passed, history: Vec::new(), trace: Trace::default() };
+    let mut reachable = true;
+    for instruction in &body.instructions {
+        if let Action::Label(label) = instruction.action {
+            reachable |= std::mem::take(&mut thread.targets[label]);
+            thread.passed[label] = Some(reachable.then_some(thread.history.len()));
+        } else if reachable {
+            reachable = thread.step(instruction);
+        }
+    }
+    thread.trace
 }
 
 impl Thread<'_> {

@@ -1,0 +1,37 @@
+//! Reads the name, size and alignment that a declaration gives.
+
+use super::tokens::Token;
+use super::values::{Type, lanes};
+
+/// A parameter or a variable.
+pub(super) struct Declaration<'a> {
+    pub name: &'a str,
+    pub len: usize,
+    pub align: usize,
+}
+
+impl<'a> Declaration<'a> {
+    pub fn parse(tokens: &[Token<'a>]) -> Option<Self> {
+        let (mut name, mut element, mut count, mut align, mut is_pointer) = (None, None, 1usize, None, false);
+        let mut rest = tokens.iter().take_while(|&&token| token != Token::Mark(b'=')).peekable();
+        while let Some(token) = rest.next() {
+            let mut number = || rest.next().and_then(Token::number).and_then(|n| usize::try_from(n).ok());
+            match *token {
+                // After `.ptr`, the alignment is that of what is pointed to.
+                Token::Word(".align") => align = number().filter(|_| !is_pointer).or(align),
+                Token::Mark(b'[') => count = count.checked_mul(number().unwrap_or(0))?,
+                Token::Word(word) if word.starts_with('.') => {
+                    for part in word.split('.') {
+                        is_pointer |= part == "ptr";
+                        count = count.checked_mul(lanes(part).unwrap_or(1))?;
+                        element = Type::parse(part).map(Type::bytes).or(element);
+                    }
+                }
+                Token::Word(word) => name = name.or(Some(word)),
+                Token::Mark(_) => {}
+            }
+        }
+        let element = element?;
+        Some(Self { name: name?, len: element.checked_mul(count)?, align: align.unwrap_or(element).max(1) })
+    }
+}
