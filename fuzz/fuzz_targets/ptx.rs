@@ -1,14 +1,24 @@
-//! The PTX reader. The input is read twice: as text, whose layout must not matter, and as a list of integer
-//! instructions, whose result Rust's own arithmetic gives.
+//! The PTX reader. The first byte says what the rest is: a module or a kernel's body, whose layout must not
+//! matter, or a list of integer instructions, whose result Rust's own arithmetic gives.
 #![no_main]
 
 use std::fmt::Write;
 
 use tidelock_libcuda::ptx::{Access, MAX_PARAMETER_BYTES, Module, Trace};
 
+/// Room for any few statements. A longer text reaches no new code, and only slows the search.
+const MOST_TEXT_BYTES: usize = 512;
+/// Two bytes of input make about fifty of text.
+const MOST_INSTRUCTIONS: usize = 12;
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    as_text(&format!(".version 8.0\n{}", String::from_utf8_lossy(bytes)));
-    as_arithmetic(bytes);
+    let Some((form, bytes)) = bytes.split_first() else { return };
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MOST_TEXT_BYTES)]);
+    match form % 3 {
+        0 => as_text(&format!(".version 8.0\n{text}")),
+        1 => as_text(&format!(".version 8.0 .entry k(.param .u64 p, .param .u32 n) {{\n{text}\n}}")),
+        _ => as_arithmetic(bytes),
+    }
 });
 
 fn traces(text: &str, arguments: &[u8]) -> Option<Vec<Trace>> {
@@ -63,7 +73,7 @@ fn as_arithmetic(bytes: &[u8]) {
         u64::from_le_bytes(arguments[8 * index..][..8].try_into().unwrap())
     });
     let mut expected = Vec::new();
-    for pair in code.chunks_exact(2) {
+    for pair in code.chunks_exact(2).take(MOST_INSTRUCTIONS) {
         let (opcode, apply) = INSTRUCTIONS[usize::from(pair[0]) % INSTRUCTIONS.len()];
         let [to, a, b] = [0, 2, 4].map(|shift| usize::from(pair[1] >> shift & 3));
         let Some(result) = apply(registers[a], registers[b]) else { continue };
