@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use crate::raw::RawKernel;
+use crate::sync::fresh_id;
 use crate::{HostCall, Name, Result};
 
 /// What the simulator runs in a kernel's place.
@@ -25,11 +26,8 @@ struct Forms {
     ptx: Option<Cow<'static, str>>,
     opencl: Option<Cow<'static, str>>,
     host: Option<Arc<HostBody>>,
-}
-
-fn fresh_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    /// The first runtime that loaded it, and the result. Most programs have no other, and need no look-up.
+    first_load: OnceLock<(u64, RawKernel)>,
 }
 
 impl Kernel {
@@ -37,12 +35,20 @@ impl Kernel {
     pub fn new(name: impl Into<Name>) -> Self {
         Self {
             id: fresh_id(),
-            forms: Arc::new(Forms { name: name.into(), ptx: None, opencl: None, host: None }),
+            forms: Arc::new(Forms {
+                name: name.into(),
+                ptx: None,
+                opencl: None,
+                host: None,
+                first_load: OnceLock::new(),
+            }),
         }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Forms)) -> Self {
-        change(Arc::make_mut(&mut self.forms));
+        let forms = Arc::make_mut(&mut self.forms);
+        change(forms);
+        forms.first_load.take();
         self.id = fresh_id();
         self
     }
@@ -91,6 +97,11 @@ impl Kernel {
     #[inline]
     pub(crate) fn id(&self) -> u64 {
         self.id
+    }
+
+    #[inline]
+    pub(crate) fn first_load(&self) -> &OnceLock<(u64, RawKernel)> {
+        &self.forms.first_load
     }
 }
 

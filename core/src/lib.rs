@@ -26,6 +26,7 @@ mod host_call;
 mod kernel;
 mod name;
 mod options;
+mod raw;
 mod runtime;
 mod stats;
 mod sync;

@@ -1,6 +1,8 @@
 //! The names that users give to streams, buffers, timelines, kernels and operations.
 
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -11,13 +13,8 @@ pub struct Name(Text);
 #[derive(Clone)]
 enum Text {
     Literal(&'static str),
-    Shared(Arc<str>),
-}
-
-impl Name {
-    pub(crate) const fn literal(text: &'static str) -> Self {
-        Self(Text::Literal(text))
-    }
+    /// A thin pointer, which keeps a name to two words.
+    Shared(Arc<Arc<str>>),
 }
 
 impl Deref for Name {
@@ -35,19 +32,19 @@ impl Deref for Name {
 impl From<&'static str> for Name {
     #[inline]
     fn from(text: &'static str) -> Self {
-        Self::literal(text)
+        Self(Text::Literal(text))
     }
 }
 
 impl From<String> for Name {
     fn from(text: String) -> Self {
-        Self(Text::Shared(text.into()))
+        Arc::<str>::from(text).into()
     }
 }
 
 impl From<Arc<str>> for Name {
     fn from(text: Arc<str>) -> Self {
-        Self(Text::Shared(text))
+        Self(Text::Shared(Arc::new(text)))
     }
 }
 
@@ -58,6 +55,30 @@ impl PartialEq for Name {
 }
 
 impl Eq for Name {}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Name {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (**self).cmp(other)
+    }
+}
+
+impl Hash for Name {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (**self).hash(state);
+    }
+}
+
+impl AsRef<str> for Name {
+    fn as_ref(&self) -> &str {
+        self
+    }
+}
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

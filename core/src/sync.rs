@@ -42,11 +42,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn this_thread() -> ThreadToken {
+/// A number above zero that the process has not seen before.
+pub(crate) fn fresh_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(crate) fn this_thread() -> ThreadToken {
     TOKEN.with(|token| {
         if token.get() == 0 {
-            token.set(NEXT.fetch_add(1, Ordering::Relaxed));
+            token.set(fresh_id());
         }
         ThreadToken(token.get())
     })

@@ -71,7 +71,7 @@ impl Stream {
 
     #[inline]
     fn wrap<T>(&self, (key, region): (BufferKey, Region), len: usize) -> Buffer<T> {
-        Buffer::new(BufferHandle { core: self.core().clone(), key, region }, len)
+        Buffer::new(BufferHandle::new(self.core(), key, region), len)
     }
 }
 

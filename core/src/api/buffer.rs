@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
@@ -17,7 +17,7 @@ use crate::{Access, Error, Name, Refused, Result};
 /// A clone or a slice is another handle to the same memory, and keeps all of it alive. The last handle may be
 /// dropped at any moment; the memory is reused only in order after its every use, on every stream.
 pub struct Buffer<T> {
-    pub(super) handle: Arc<BufferHandle>,
+    pub(super) handle: BufferHandle,
     /// In bytes.
     start: usize,
     len: usize,
@@ -28,19 +28,44 @@ pub(super) struct BufferHandle {
     pub core: Arc<Core>,
     pub key: BufferKey,
     pub region: Region,
+    /// Counts the handles, from the first clone on. Most buffers have none, and so cost no heap allocation.
+    clones: OnceLock<Arc<()>>,
+}
+
+impl BufferHandle {
+    #[inline]
+    pub fn new(core: &Arc<Core>, key: BufferKey, region: Region) -> Self {
+        Self { core: core.clone(), key, region, clones: OnceLock::new() }
+    }
+
+    fn is_unique(&mut self) -> bool {
+        self.clones.get_mut().is_none_or(|count| Arc::get_mut(count).is_some())
+    }
+}
+
+impl Clone for BufferHandle {
+    fn clone(&self) -> Self {
+        Self {
+            core: self.core.clone(),
+            clones: self.clones.get_or_init(Arc::default).clone().into(),
+            ..*self
+        }
+    }
 }
 
 impl Drop for BufferHandle {
-    #[inline]
+    #[inline(never)]
     fn drop(&mut self) {
-        self.core.on_drop(|locked| locked.engine.release_buffer(self.key));
+        if self.clones.take().is_none_or(|count| Arc::into_inner(count).is_some()) {
+            self.core.on_drop(|locked| locked.engine.release_buffer(self.key));
+        }
     }
 }
 
 impl<T> Buffer<T> {
     #[inline]
     pub(super) fn new(handle: BufferHandle, len: usize) -> Self {
-        Self { handle: Arc::new(handle), start: 0, len, element: PhantomData }
+        Self { handle, start: 0, len, element: PhantomData }
     }
 
     /// The number of elements.
@@ -143,9 +168,9 @@ impl<T> Buffer<T> {
         if frozen {
             return Err(Error::invalid(format!("cannot {verb} a frozen buffer")));
         }
-        match Arc::get_mut(&mut self.handle) {
-            Some(_) => Ok(()),
-            None => Err(Error::invalid(format!(
+        match self.handle.is_unique() {
+            true => Ok(()),
+            false => Err(Error::invalid(format!(
                 "cannot {verb} a buffer that a clone, a slice or an export also holds"
             ))),
         }

@@ -61,7 +61,7 @@ impl Stream {
         });
         match (imported, parts) {
             (Ok(key), _) => {
-                let handle = BufferHandle { core: self.core().clone(), key, region };
+                let handle = BufferHandle::new(self.core(), key, region);
                 Ok(Buffer::new(handle, region.len / size_of::<T>()))
             }
             (Err(error), parts) => {
@@ -161,7 +161,7 @@ impl<T> Buffer<T> {
 /// Lends a buffer to other code, from [`Buffer::export`].
 #[must_use = "the loan ends when the guard is dropped"]
 pub struct Export {
-    buffer: std::sync::Arc<BufferHandle>,
+    buffer: BufferHandle,
     region: Region,
     stream: Stream,
     label: Label,

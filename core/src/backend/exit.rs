@@ -58,7 +58,7 @@ impl ExitGate {
     }
 
     /// Fails once the gate is closed, or after a fork.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self) -> Result<()> {
         match self.0.state.load(Ordering::Acquire) {
             OPEN => Ok(()),

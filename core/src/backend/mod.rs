@@ -4,7 +4,6 @@ mod access;
 mod command;
 pub(crate) mod context;
 mod exit;
-mod raw;
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -16,8 +15,8 @@ pub use command::{Argument, Command, Host, Record, Work};
 pub use context::Native;
 pub use exit::ExitGate;
 pub(crate) use exit::{Stoppable, exiting};
-pub use raw::{RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region};
 
+pub use crate::raw::{RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region};
 use crate::{Error, ErrorKind, Kernel, Result};
 
 /// A driver: streams, events, memory and kernels, on one or more devices.

@@ -4,11 +4,12 @@
 //! that its memory carries away has been issued.
 
 use std::any::Any;
+use std::ops::Range;
 
 use super::clock::{Frontier, Slot};
 use super::hazards::Hazards;
 use super::streams::Progress;
-use super::{BlockKey, BufferKey, Chore, Engine, Search, Spans, TimelineKey, Use};
+use super::{BlockKey, BufferKey, Chore, Device, Engine, Search, Spans, TimelineKey, Use};
 use crate::backend::RawMemory;
 use crate::error::Site;
 use crate::{Allocation, Error, ErrorKind, Name, Result};
@@ -28,32 +29,59 @@ pub(crate) enum Storage {
     Foreign(Box<Foreign>),
 }
 
+/// The streams whose uses are among a buffer's hazards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Users {
+    None,
+    One(Slot),
+    Several,
+}
+
 pub(super) struct Buffer {
     pub hazards: Hazards,
-    /// The last uses of the memory by its previous owners.
-    pub inherited: Frontier,
     pub bytes: usize,
     pub device: u32,
     refs: u32,
-    /// A bit for each stream that has used it. Only a hint, so slots may share a bit.
-    pub users: u64,
-    /// It is known to have no inherited uses and no gate, and not to be frozen.
+    pub users: Users,
+    /// It is known to have no unfinished inherited uses and no gate, and not to be frozen.
     pub plain: bool,
     /// A stream of another device has used it.
     pub used_remotely: bool,
     pub frozen: bool,
     lent: bool,
-    pub whole_object: bool,
+
     /// For a promised buffer, the timeline that reaches 1 when it is filled.
     pub gate: Option<TimelineKey>,
     pub poison: Option<Box<Spans<Error>>>,
-    storage: Storage,
+    pub storage: Storage,
     /// Boxed, because a buffer is moved when it is made and when it is released.
     name: Option<Box<Name>>,
     site: Site,
 }
 
 impl Buffer {
+    /// Adds its last use on every stream to `last`.
+    #[inline(always)]
+    fn add_last_uses(&self, last: &mut Frontier, progress: Progress<'_>) {
+        self.hazards.last_uses(last);
+        if self.frozen {
+            // Its reads left no trace, so any stream may be reading it.
+            for (index, stream) in progress.streams.iter().enumerate() {
+                last.add(Slot(index as u16).at(stream.issued));
+            }
+        }
+    }
+
+    /// The bytes on which a use conflicts with others.
+    pub fn extent_of(&self, used: &Use, devices: &[Device]) -> Range<usize> {
+        if devices[self.device as usize].pool.whole_objects() { 0..self.bytes } else { used.range() }
+    }
+
+    /// The last uses of its memory by previous owners.
+    pub fn inherited<'a>(&self, devices: &'a [Device]) -> Option<&'a Frontier> {
+        let Storage::Block(block, _) = self.storage else { return None };
+        Some(devices[self.device as usize].pool.uses(block))
+    }
     pub fn describe(&self) -> String {
         match &self.name {
             Some(name) => format!("buffer `{name}`"),
@@ -97,27 +125,25 @@ impl Engine {
     #[inline]
     pub fn add_buffer(&mut self, device: u32, bytes: usize, storage: Storage, site: Site) -> BufferKey {
         let pool = &mut self.devices[device as usize].pool;
-        let inherited = match &storage {
-            Storage::Block(block, _) => pool.hand_out(*block, bytes),
+        match &storage {
+            Storage::Block(..) => pool.stats.count_allocation(bytes),
             Storage::Foreign(_) => {
                 self.watch.background += 1;
                 self.needs_attention = true;
-                Frontier::default()
             }
-            Storage::Empty => Frontier::default(),
-        };
+            Storage::Empty => {}
+        }
         self.buffers.insert(Buffer {
             hazards: Hazards::default(),
-            inherited,
             bytes,
             device,
             refs: 1,
-            users: 0,
+            users: Users::None,
             plain: false,
             used_remotely: false,
             frozen: false,
             lent: false,
-            whole_object: pool.whole_objects(),
+
             gate: None,
             poison: None,
             storage,
@@ -130,43 +156,39 @@ impl Engine {
         self.buffers[key].refs += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn release_buffer(&mut self, key: BufferKey) {
         let Some(buffer) = self.buffers.get_mut(key) else { return };
         buffer.refs -= 1;
-        if buffer.refs > 0 {
-            return;
+        if buffer.refs == 0 {
+            self.remove_buffer(key);
         }
-        let mut last = std::mem::take(&mut buffer.inherited);
-        buffer.hazards.last_uses(&mut last);
-        if buffer.frozen {
-            // Its reads left no trace, so any stream may be reading it.
-            self.frozen_buffers -= 1;
-            for (index, stream) in self.streams.iter().enumerate() {
-                last.add(Slot(index as u16).at(stream.issued));
-            }
-        }
-        last.forget(&self.finished);
-        self.poisoned_buffers -= usize::from(buffer.poison.is_some());
+    }
+
+    fn remove_buffer(&mut self, key: BufferKey) {
+        let buffer = &mut self.buffers[key];
         let (device, bytes, gate) = (buffer.device as usize, buffer.bytes, buffer.gate);
-        let storage = std::mem::replace(&mut buffer.storage, Storage::Empty);
-        self.buffers.remove(key);
-        match storage {
-            Storage::Empty => {}
-            Storage::Block(block, origin) => {
-                if let Some(freed) = &mut self.freed {
-                    freed.push((self.devices[device].pool.region(block, bytes), origin));
-                    self.needs_attention = true;
-                }
-                let progress = Progress { finished: &self.finished, streams: &self.streams };
-                self.devices[device].pool.give_back(block, bytes, last, progress);
-                if self.devices[device].pool.passes_through() {
-                    self.shed_segments(device);
-                }
-                self.memory_changed();
+        self.frozen_buffers -= usize::from(buffer.frozen);
+        self.poisoned_buffers -= usize::from(buffer.poison.is_some());
+        let progress = Progress { finished: &self.finished, streams: &self.streams };
+        if let Storage::Block(block, origin) = buffer.storage {
+            let pool = &mut self.devices[device].pool;
+            if let Some(freed) = &mut self.freed {
+                freed.push((pool.region(block, bytes), origin));
+                self.needs_attention = true;
             }
-            Storage::Foreign(foreign) => self.release_foreign_after(foreign, last, Slot::default()),
+            buffer.add_last_uses(pool.uses_mut(block), progress);
+            pool.give_back(block, bytes, progress);
+            if pool.passes_through() {
+                self.shed_segments(device);
+            }
+            self.memory_changed();
+        } else if let Storage::Foreign(foreign) = std::mem::replace(&mut buffer.storage, Storage::Empty) {
+            let mut last = Frontier::default();
+            buffer.add_last_uses(&mut last, progress);
+            self.release_foreign_after(foreign, last, Slot::default());
         }
+        self.buffers.remove(key);
         if let Some(gate) = gate {
             self.release_timeline(gate);
         }
@@ -174,10 +196,7 @@ impl Engine {
 
     /// Releases every buffer, whatever refers to it. All work has finished.
     pub fn release_all_buffers(&mut self) {
-        for key in self.buffers.keys().collect::<Vec<_>>() {
-            self.buffers[key].refs = 1;
-            self.release_buffer(key);
-        }
+        self.buffers.keys().collect::<Vec<_>>().into_iter().for_each(|key| self.remove_buffer(key));
     }
 
     /// Refuses accesses that the state of their buffers forbids.
@@ -220,7 +239,7 @@ impl Engine {
 
     /// Whether the memory's previous owners may still be using it.
     pub fn inherits_uses(&self, key: BufferKey) -> bool {
-        self.buffers[key].inherited.points().any(|point| !self.is_finished(point))
+        self.buffers[key].inherited(&self.devices).is_some_and(|uses| !uses.is_covered_by(&self.finished))
     }
 
     pub fn is_frozen(&self, key: BufferKey) -> bool {

@@ -86,8 +86,7 @@ impl Recorder {
                 let (inputs, outputs) = Default::default();
                 Footprint { sample: *used, hazards: Hazards::default(), inputs, outputs }
             });
-            let buffer = &engine.buffers[used.buffer];
-            let range = if buffer.whole_object { 0..buffer.bytes } else { used.range() };
+            let range = engine.buffers[used.buffer].extent_of(used, &engine.devices);
             let touch = Touch { by: point, writes: used.mode.writes(), remote: false };
             let mut follow = |earlier, hazard| deps.add(earlier, Why::Hazard(hazard, used.buffer));
             footprint.hazards.touch_part(range, touch, &Clock::default(), &mut follow);

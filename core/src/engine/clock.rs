@@ -97,7 +97,10 @@ const NEAR: usize = 4;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Frontier {
     near: [u64; NEAR],
-    #[expect(clippy::box_collection, reason = "most frontiers have none, and each buffer has two frontiers")]
+    #[expect(
+        clippy::box_collection,
+        reason = "most frontiers have none, and each buffer and block has a frontier"
+    )]
     far: Option<Box<Vec<Point>>>,
 }
 
@@ -120,7 +123,12 @@ impl Frontier {
 
     #[inline]
     pub fn join(&mut self, other: &Self) {
-        other.visit(|point| self.add(point));
+        for (ours, &theirs) in self.near.iter_mut().zip(&other.near) {
+            *ours = theirs.max(*ours);
+        }
+        if let Some(far) = &other.far {
+            far.iter().for_each(|&point| self.add_far(point));
+        }
     }
 
     #[inline]
@@ -143,13 +151,22 @@ impl Frontier {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.near == [0; NEAR] && self.far.as_ref().is_none_or(|far| far.is_empty())
+        self.near.iter().all(|&position| position == 0) && self.far.as_ref().is_none_or(|far| far.is_empty())
+    }
+
+    #[inline]
+    pub fn is_covered_by(&self, clock: &Clock) -> bool {
+        let mut covered = true;
+        self.visit(|point| covered &= clock.covers(point));
+        covered
     }
 
     /// As `points`, but faster, because it may also give points at position 0.
     #[inline(always)]
     pub fn visit(&self, mut visit: impl FnMut(Point)) {
-        (0..NEAR).for_each(|index| visit(Slot(index as u16).at(self.near[index])));
+        for index in 0..NEAR {
+            visit(Slot(index as u16).at(self.near[index]));
+        }
         if let Some(far) = &self.far {
             far.iter().copied().for_each(visit);
         }

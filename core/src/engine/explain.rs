@@ -59,7 +59,7 @@ impl Engine {
             }
             match stream.turn {
                 Turn::Behind(earlier) => {
-                    let mut deps = self.held[stream.held[0]].tracked.deps.0.iter();
+                    let mut deps = stream.held[0].tracked.deps.0.iter();
                     chain.links.extend(
                         deps.find(|dep| dep.point == earlier).map(|dep| Link::Follows(front, dep.why)),
                     );
@@ -69,7 +69,7 @@ impl Engine {
                     let open = |&&(key, value): &&_| {
                         matches!(self.reach(key, value), Reach::Unissued(_) | Reach::Unsignalled)
                     };
-                    if let Some(&(key, value)) = self.held[stream.held[0]].order.waits.iter().find(open) {
+                    if let Some(&(key, value)) = stream.held[0].order.waits.iter().find(open) {
                         next = self.follow_value(&mut chain, Some(front), key, value);
                     }
                 }
@@ -221,12 +221,14 @@ impl Engine {
     /// The name and site of an unfinished operation.
     pub(super) fn label_of(&self, point: Point) -> Option<(&crate::Name, crate::error::Site)> {
         let stream = &self.streams[point.slot().index()];
-        let from_front = point.position().checked_sub(self.finished.get(point.slot()) + 1)?;
-        if let Some((name, site)) = stream.labels.get(from_front as usize) {
-            return Some((name, site));
+        if self.is_finished(point) {
+            return None;
+        }
+        if let Some(label) = stream.labels.get(point.position()) {
+            return Some(label);
         }
         let from_back = (stream.submitted - point.position()) as usize;
-        let label = &self.held[stream.held[stream.held.len().checked_sub(from_back + 1)?]].label;
+        let label = &stream.held[stream.held.len().checked_sub(from_back + 1)?].label;
         Some((&label.name, label.site))
     }
 

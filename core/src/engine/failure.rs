@@ -173,7 +173,8 @@ impl Engine {
         if self.devices[device as usize].lost.is_some() {
             return;
         }
-        let oldest = noticed_on.and_then(|slot| self.streams[slot.index()].labels.front());
+        let oldest =
+            noticed_on.and_then(|slot| self.streams[slot.index()].labels.get(self.finished.get(slot) + 1));
         let error = oldest.map_or(error.clone(), |(name, site)| error.at(name, site));
         self.devices[device as usize].lost = Some(error.clone());
         self.failures.any_lost = true;

@@ -87,7 +87,8 @@ impl Engine {
         self.watch.background += usize::from(task.kind() == Kind::Defer);
         self.needs_attention = true;
         let outcome = Outcome::default();
-        let key = self.held.insert(Held {
+        let stream = &mut self.streams[slot.index()];
+        stream.held.push_back(Held {
             label,
             uses: uses.to_vec(),
             tracked,
@@ -97,8 +98,7 @@ impl Engine {
             failure: None,
             open_gates: None,
         });
-        let stream = &mut self.streams[slot.index()];
-        stream.held.push_back(key);
+
         if stream.turn == Turn::Clear {
             self.advance(slot);
         }
@@ -148,19 +148,19 @@ impl Engine {
     }
 
     fn next_turn(&mut self, slot: Slot) -> Turn {
-        let Some(&key) = self.streams[slot.index()].held.front() else { return Turn::Clear };
-        if self.held[key].open_gates.is_none() {
-            self.open_gates(slot, key);
+        let Some(held) = self.streams[slot.index()].held.front() else { return Turn::Clear };
+        if held.open_gates.is_none() {
+            self.open_gates(slot);
         }
-        let held = &self.held[key];
+        let held = self.front(slot);
         if held.open_gates != Some(0) {
             if held.failure.is_none() && self.streams[slot.index()].lost_after.is_none() {
                 return Turn::Gated;
             }
-            self.abandon_gates(slot, key);
+            self.abandon_gates(slot);
         }
         // Even an operation that will be skipped keeps its place, so that failure spreads in program order.
-        let held = &self.held[key];
+        let held = self.front(slot);
         if let Some(dep) = held.tracked.deps.0.iter().find(|dep| !self.is_issued(dep.point)) {
             return Turn::Behind(dep.point);
         }
@@ -209,21 +209,30 @@ impl Engine {
         matches!(stream.turn, Turn::Reserved(_)) && stream.issued + 1 == point.position()
     }
 
+    /// The first held operation of a stream that has one.
+    pub(super) fn front(&self, slot: Slot) -> &Held {
+        &self.streams[slot.index()].held[0]
+    }
+
+    pub(super) fn front_mut(&mut self, slot: Slot) -> &mut Held {
+        &mut self.streams[slot.index()].held[0]
+    }
+
+    #[inline]
     pub fn take_front(&mut self, slot: Slot, turn: Turn) -> Held {
-        let stream = &mut self.streams[slot.index()];
-        stream.turn = turn;
-        let key = stream.held.pop_front().expect("a ready stream has a held operation");
         // Submitters wait while a stream is `Ready`, but not while it runs user code.
         self.changed();
-        self.held.remove(key).expect("held keys are live")
+        let stream = &mut self.streams[slot.index()];
+        stream.turn = turn;
+        stream.held.pop_front().expect("a ready stream has a held operation")
     }
 
     /// Fails the operation at `point`, whose caller cannot wait for its turn any longer.
     pub fn cancel(&mut self, point: Point, error: Error) {
         let slot = point.slot();
-        let stream = &self.streams[slot.index()];
+        let stream = &mut self.streams[slot.index()];
         let index = stream.held.len() - 1 - (stream.submitted - point.position()) as usize;
-        let held = &mut self.held[stream.held[index]];
+        let held = &mut stream.held[index];
         held.task = Task::Nothing;
         held.failure.get_or_insert(error);
         if index == 0 && matches!(stream.turn, Turn::Gated | Turn::Reserved(_)) {
@@ -234,7 +243,7 @@ impl Engine {
     /// Fails the first held operation of a `Gated` stream.
     pub(super) fn fail_front(&mut self, slot: Slot, error: Error) {
         self.keep_cause(&error);
-        self.held[self.streams[slot.index()].held[0]].failure = Some(error);
+        self.front_mut(slot).failure = Some(error);
         self.advance(slot);
     }
 

@@ -142,10 +142,10 @@ impl Hazards {
     }
 
     /// Adds the last use on every stream to `last`.
-    #[inline]
+    #[inline(always)]
     pub fn last_uses(&self, last: &mut Frontier) {
-        last.add(self.whole.write);
         last.join(&self.whole.reads);
+        last.add(self.whole.write);
         if let Some(parts) = &self.parts {
             last.join(&parts.writes);
             last.join(&parts.reads);

@@ -75,7 +75,9 @@ impl Engine {
         }
         // An event recorded late would come behind an operation that blocks, or behind a wait for one, and
         // its consumer may be the very thing that the blocked operation needs.
-        self.blocking.forget(&self.finished);
+        if !self.blocking.is_empty() {
+            self.blocking.forget(&self.finished);
+        }
         let blocks = may_block || waits && !self.blocking.is_empty();
         (blocks && self.lacks_mark(self.last_issued(slot))).then_some(slot)
     }
@@ -84,7 +86,7 @@ impl Engine {
     #[inline(always)]
     pub fn plan(&mut self, plan: &mut Plan, slot: Slot, label: &Label, uses: &[Use], tracked: &Tracked) {
         let stream = &mut self.streams[slot.index()];
-        stream.labels.push_back((label.name.clone(), label.site));
+        stream.labels.push(stream.issued + 1, self.finished.get(slot), label);
         (plan.point, plan.stream) = (slot.at(stream.issued + 1), stream.raw);
         let kind = plan.kind;
         if self.poisoned_buffers > 0 || self.failures.any_lost {
@@ -120,7 +122,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn demand_mark(&mut self, plan: &mut Plan) {
         (plan.record, plan.spare) = self.take_spare(plan.stream.device() as usize);
     }
@@ -128,27 +130,36 @@ impl Engine {
     #[inline(never)]
     fn choose_waits(&mut self, plan: &mut Plan, deps: &[Dep]) {
         let slot = plan.point.slot();
-        let mut needed: SmallVec<[(&Dep, u64, MarkKey); 4]> = SmallVec::new();
+        let mark_for = |dep: &Dep| self.mark_for(dep.point).expect("missing marks were recorded");
+        if let [dep] = deps {
+            if !self.follows(slot, dep.point) {
+                self.add_wait(plan, dep, mark_for(dep));
+            }
+            return;
+        }
+        let mut needed: SmallVec<[(&Dep, (u64, MarkKey)); 4]> = SmallVec::new();
         for dep in deps.iter().filter(|dep| !self.follows(slot, dep.point)) {
-            let (position, key) = self.mark_for(dep.point).expect("missing marks were recorded");
-            needed.push((dep, position, key));
+            needed.push((dep, mark_for(dep)));
         }
         // No two marks follow each other, so one that is left out is followed by one that stays.
-        for &(dep, position, key) in &needed {
-            if needed.iter().any(|&(_, _, other)| {
-                other != key && self.vouches(other, slot, dep.point.slot().at(position))
-            }) {
-                continue;
+        for &(dep, mark @ (position, key)) in &needed {
+            let event = dep.point.slot().at(position);
+            if !needed.iter().any(|&(_, (_, other))| other != key && self.vouches(other, slot, event)) {
+                self.add_wait(plan, dep, mark);
             }
-            if position > dep.point.position() {
-                self.streams[dep.point.slot().index()].calm = 0;
-            }
-            plan.waits.push(self.pin(key));
-            plan.pinned.push(key);
-            let note = WaitNote { position: plan.point.position(), event_at: position, dep: *dep };
-            self.streams[slot.index()].waits.push_back(note);
         }
-        self.counters.waits += plan.waits.len() as u64;
+    }
+
+    #[inline(always)]
+    fn add_wait(&mut self, plan: &mut Plan, dep: &Dep, (position, key): (u64, MarkKey)) {
+        if position > dep.point.position() {
+            self.streams[dep.point.slot().index()].calm = 0;
+        }
+        plan.waits.push(self.pin(key));
+        plan.pinned.push(key);
+        let note = WaitNote { position: plan.point.position(), event_at: position, dep: *dep };
+        self.streams[plan.point.slot().index()].waits.push_back(note);
+        self.counters.waits += 1;
     }
 
     /// The operation is issued. Returns its failure, if it has one. `pass_turn` must follow.
@@ -156,19 +167,14 @@ impl Engine {
     pub fn finish(&mut self, plan: &Plan, label: &Label, uses: &[Use], issued: Issued) -> Option<Error> {
         let slot = plan.point.slot();
         // Only now, because an event recorded meanwhile may have come before the waits.
-        for &key in &plan.pinned {
-            self.follow_mark(slot, key);
-            self.unpin(key);
+        if !plan.pinned.is_empty() {
+            self.follow_waits(plan);
         }
         let stream = &mut self.streams[slot.index()];
         stream.issued = plan.point.position();
         stream.clock.raise(plan.point);
-        if plan.record != Record::No
-            && let Some(key) = self.store_event(plan.spare, issued.event)
-        {
-            self.marks[key].clock.assign(&self.streams[slot.index()].clock);
-            self.publish(key, plan.point, plan.for_host);
-            self.thin_marks(slot);
+        if plan.record != Record::No {
+            self.keep_event(plan, issued.event);
         }
         if plan.point.position().is_multiple_of(LONGEST_PERIOD) {
             self.polls_due.push(slot);
@@ -188,6 +194,23 @@ impl Engine {
             Kind::Nothing | Kind::Timestamp | Kind::Run | Kind::Defer => {}
         }
         failure
+    }
+
+    #[inline(never)]
+    fn follow_waits(&mut self, plan: &Plan) {
+        for &key in &plan.pinned {
+            self.follow_mark(plan.point.slot(), key);
+            self.unpin(key);
+        }
+    }
+
+    #[inline(never)]
+    fn keep_event(&mut self, plan: &Plan, event: Option<RawEvent>) {
+        let Some(key) = self.store_event(plan.spare, event) else { return };
+        let slot = plan.point.slot();
+        self.marks[key].clock.assign(&self.streams[slot.index()].clock);
+        self.publish(key, plan.point, plan.for_host);
+        self.thin_marks(slot);
     }
 
     /// Takes over what is left of an issued task: host memory in transit, or a timestamp.

@@ -62,7 +62,7 @@ impl Engine {
     }
 
     /// Notes that a stream has waited for a mark.
-    #[inline]
+    #[inline(always)]
     pub(super) fn follow_mark(&mut self, slot: Slot, key: MarkKey) {
         let (mark, stream) = (&self.marks[key], &mut self.streams[slot.index()]);
         if mark.event.device() == stream.raw.device() {
@@ -107,7 +107,7 @@ impl Engine {
         self.bury_if_finished(slot);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_spare(&mut self, device: usize) -> (Record, Option<MarkKey>) {
         match self.devices[device].spare_marks.pop() {
             Some(key) => (Record::Reuse(self.marks[key].event), Some(key)),
@@ -116,7 +116,7 @@ impl Engine {
     }
 
     /// Finds a home for what the driver made of a `take_spare`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn store_event(&mut self, spare: Option<MarkKey>, event: Option<RawEvent>) -> Option<MarkKey> {
         let Some(event) = event else {
             let key = spare?;
@@ -138,7 +138,7 @@ impl Engine {
         Some(key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&mut self, key: MarkKey, point: Point, demanded: bool) {
         let mark = &mut self.marks[key];
         (mark.point, mark.demanded) = (point, demanded);
@@ -164,7 +164,10 @@ impl Engine {
             && self.devices.len() == 1
             && !self.is_watched_between(slot.at(marks[index - 1].0), position)
         {
-            self.streams[slot.index()].marks.remove(index);
+            // By hand, because `remove` costs more in finding how to move so few than in moving them.
+            let marks = &mut self.streams[slot.index()].marks;
+            (index..index + RECENT).for_each(|at| marks[at] = marks[at + 1]);
+            marks.pop_back();
             self.unpin(key);
         }
     }
@@ -176,7 +179,7 @@ impl Engine {
         mark.event
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpin(&mut self, key: MarkKey) {
         let mark = &mut self.marks[key];
         mark.refs -= 1;

@@ -14,6 +14,7 @@ mod graph;
 mod hazards;
 mod host_pool;
 mod issue;
+mod labels;
 mod marks;
 mod operation;
 mod pool;
@@ -53,7 +54,7 @@ use crate::{Error, Stats};
 new_key_type! {
 
     pub(crate) struct TimelineKey;
-    pub(crate) struct HeldKey;
+
     pub(crate) struct MarkKey;
     pub(crate) struct ObjectKey;
     pub(crate) struct TransferKey;
@@ -90,7 +91,7 @@ pub(crate) struct Engine {
 
     buffers: SlotMap<BufferKey, buffers::Buffer>,
     timelines: SlotMap<TimelineKey, timelines::Timeline>,
-    held: SlotMap<HeldKey, Held>,
+
     marks: SlotMap<MarkKey, marks::Mark>,
     objects: SlotMap<ObjectKey, (Option<Object>, u32)>,
     transfers: SlotMap<TransferKey, Option<HostBlock>>,
@@ -140,7 +141,7 @@ impl Engine {
             blocking: Default::default(),
             buffers: SlotMap::default(),
             timelines: SlotMap::default(),
-            held: SlotMap::default(),
+
             marks: SlotMap::default(),
             objects: SlotMap::default(),
             transfers: SlotMap::default(),
@@ -176,7 +177,7 @@ impl Engine {
             live_events: self.marks.len() as u64,
             live_intervals: self.buffers.values().map(|buffer| buffer.hazards.intervals() as u64).sum(),
             in_flight: self.slots().map(|slot| self.in_flight(slot)).sum(),
-            held: self.held.len() as u64,
+            held: self.streams.iter().map(|stream| stream.held.len() as u64).sum(),
             ..self.counters
         }
     }

@@ -28,15 +28,14 @@ impl Engine {
     /// Everything up to `point` on its stream has finished, or is lost.
     pub(super) fn retire_through(&mut self, point: Point) {
         let (slot, position) = (point.slot(), point.position());
-        let before = self.finished.get(slot);
-        if position <= before {
+        if self.is_finished(point) {
             return;
         }
         self.finished.raise(point);
         self.changed();
         let stream = &mut self.streams[slot.index()];
         stream.marked = stream.marked.max(position);
-        stream.labels.drain(..(position - before) as usize);
+
         stream.waits.drain(..stream.waits.partition_point(|note| note.position <= position));
         stream.footprints.drain(..stream.footprints.partition_point(|print| print.position <= position));
         while let Some((_, key)) = pop_if(&mut self.streams[slot.index()].marks, |mark| mark.0 <= position) {
@@ -136,6 +135,7 @@ impl Engine {
     /// Gives the driver back all that is idle. Returns the bytes of device memory among it.
     pub fn shed(&mut self) -> usize {
         self.shed_events();
+        self.streams.iter_mut().for_each(|stream| stream.held.shrink_to_fit());
         for memory in self.host_pool.shed(usize::MAX) {
             self.add_chore(Chore::FreeHost(memory));
         }

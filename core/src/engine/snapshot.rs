@@ -93,8 +93,8 @@ impl Engine {
                 waits.push((note.dep.point.slot().at(note.event_at), slot.at(note.position), why));
             }
             let first_held = stream.submitted + 1 - stream.held.len() as u64;
-            for (position, &key) in (first_held..).zip(&stream.held) {
-                let (point, held) = (slot.at(position), &self.held[key]);
+            for (position, held) in (first_held..).zip(&stream.held) {
+                let point = slot.at(position);
                 waits.extend(
                     held.tracked.deps.0.iter().map(|dep| (dep.point, point, self.describe_why(dep.why))),
                 );

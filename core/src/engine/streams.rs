@@ -6,9 +6,10 @@ use std::collections::{BinaryHeap, VecDeque};
 use super::clock::{Clock, Frontier, MAX_STREAMS, Point, Slot};
 use super::failure::Footprint;
 use super::host_pool::HostBlock;
-use super::{Chore, Dep, Engine, HeldKey, MarkKey, ThreadToken, TimelineKey, TransferKey, watch};
+use super::labels::Labels;
+use super::{Chore, Dep, Engine, Held, MarkKey, ThreadToken, TimelineKey, TransferKey, watch};
 use crate::backend::RawStream;
-use crate::error::Site;
+
 use crate::{Error, Name, Result};
 
 /// What stands at the front of a stream. One thread issues on a stream at a time, and this is its claim.
@@ -63,7 +64,7 @@ pub(super) struct Stream {
     pub watched: bool,
     /// It is among the engine's suspects.
     pub suspected: bool,
-    pub held: VecDeque<HeldKey>,
+    pub held: VecDeque<Held>,
     /// Other streams that are `Behind` a position here.
     pub followers: BinaryHeap<Reverse<(u64, Slot)>>,
 
@@ -76,8 +77,7 @@ pub(super) struct Stream {
     /// Threads that are recording an event here without holding the turn.
     pub recorders: u32,
 
-    /// The name and site of each unfinished operation that has had its turn, in order.
-    pub labels: VecDeque<(Name, Site)>,
+    pub labels: Labels,
     pub waits: VecDeque<WaitNote>,
     pub signals: VecDeque<(u64, TimelineKey, u64)>,
     pub lent_host: VecDeque<(u64, HostBlock, Option<TransferKey>)>,
@@ -107,7 +107,7 @@ impl Stream {
             marked: position,
             calm: 0,
             recorders: 0,
-            labels: VecDeque::new(),
+            labels: Labels::default(),
             waits: VecDeque::new(),
             signals: VecDeque::new(),
             lent_host: VecDeque::new(),
@@ -271,9 +271,6 @@ pub(super) struct Progress<'a> {
 impl Progress<'_> {
     #[inline]
     pub fn follows_all(&self, slot: Slot, points: &Frontier) -> bool {
-        if points.is_empty() {
-            return true;
-        }
         let mut all = true;
         points.visit(|point| all &= point.position() == 0 || self.follows(slot, point));
         all

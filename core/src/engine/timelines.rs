@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use super::clock::{Point, Slot};
-use super::{Engine, HeldKey, TimelineKey, Turn, Why};
+use super::{Engine, TimelineKey, Turn, Why};
 use crate::{Error, ErrorKind, Name, Result};
 
 pub(super) struct Timeline {
@@ -272,10 +272,10 @@ impl Engine {
             if !self.timelines[key].gated.contains(&entry) {
                 continue;
             }
-            let front = self.streams[slot.index()].held[0];
-            if self.bind(slot, front, key, value) {
+
+            if self.bind(slot, key, value) {
                 self.timelines[key].gated.remove(&entry);
-                let held = &mut self.held[front];
+                let held = self.front_mut(slot);
                 held.open_gates = held.open_gates.map(|open| open - 1);
                 if held.open_gates == Some(0) || held.failure.is_some() {
                     self.advance(slot);
@@ -290,16 +290,16 @@ impl Engine {
     }
 
     /// Settles one wait of a held operation, if its signal is issued or will never be.
-    fn bind(&mut self, slot: Slot, front: HeldKey, key: TimelineKey, value: u64) -> bool {
+    fn bind(&mut self, slot: Slot, key: TimelineKey, value: u64) -> bool {
         match self.reach(key, value) {
             Reach::Unissued(_) | Reach::Unsignalled => return false,
             Reach::Reached => {}
-            Reach::Failed(error) => drop(self.held[front].failure.get_or_insert(error)),
+            Reach::Failed(error) => drop(self.front_mut(slot).failure.get_or_insert(error)),
             Reach::Issued(point) => {
                 // The signalling operation can still fail, if its device is lost.
-                self.held[front].order.after.push((point, None));
+                self.front_mut(slot).order.after.push((point, None));
                 if !self.follows(slot, point) {
-                    self.held[front].tracked.deps.add(point, Why::Timeline(key));
+                    self.front_mut(slot).tracked.deps.add(point, Why::Timeline(key));
                 }
             }
         }
@@ -307,21 +307,21 @@ impl Engine {
     }
 
     /// Registers the waits of an operation that has come to the front of its stream.
-    pub(super) fn open_gates(&mut self, slot: Slot, front: HeldKey) {
+    pub(super) fn open_gates(&mut self, slot: Slot) {
         let mut open = 0;
-        for index in 0..self.held[front].order.waits.len() {
-            let (key, value) = self.held[front].order.waits[index];
-            if !self.bind(slot, front, key, value) {
+        for index in 0..self.front(slot).order.waits.len() {
+            let (key, value) = self.front(slot).order.waits[index];
+            if !self.bind(slot, key, value) {
                 self.timelines[key].gated.insert((value, slot, index));
                 open += 1;
             }
         }
-        self.held[front].open_gates = Some(open);
+        self.front_mut(slot).open_gates = Some(open);
     }
 
     /// Stops waiting, for an operation that has failed already.
-    pub(super) fn abandon_gates(&mut self, slot: Slot, front: HeldKey) {
-        let held = &mut self.held[front];
+    pub(super) fn abandon_gates(&mut self, slot: Slot) {
+        let held = &mut self.streams[slot.index()].held[0];
         held.open_gates = Some(0);
         for (index, &(key, value)) in held.order.waits.iter().enumerate() {
             self.timelines[key].gated.remove(&(value, slot, index));

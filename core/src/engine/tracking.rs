@@ -1,9 +1,9 @@
 //! Finds what an operation must follow from the buffers that it uses, and notes it as their latest use.
 
-use super::buffers::Buffer;
+use super::buffers::{Buffer, Users};
 use super::clock::{Clock, Point, Slot};
 use super::hazards::{Hazard, Touch};
-use super::{BufferKey, Deps, Engine, Use, Why};
+use super::{BufferKey, Deps, Device, Engine, Use, Why};
 
 /// What tracking an operation's uses found.
 #[derive(Default)]
@@ -41,14 +41,22 @@ impl Follower<'_> {
 impl Buffer {
     /// Tracks any use. Says if it was noted among the hazards.
     #[inline(never)]
-    fn track_slowly(&mut self, used: &Use, touch: Touch, follower: &mut Follower<'_>) -> bool {
+    fn track_slowly(
+        &mut self,
+        used: &Use,
+        touch: Touch,
+        devices: &[Device],
+        follower: &mut Follower<'_>,
+    ) -> bool {
         if !self.plain {
-            self.inherited.forget(follower.finished);
-            self.inherited.visit(|earlier| follower.follow(earlier, || Why::Reuse(used.buffer)));
-            self.plain = self.inherited.is_empty() && self.gate.is_none() && !self.frozen;
+            let inherited = self.inherited(devices).filter(|uses| !uses.is_covered_by(follower.finished));
+            if let Some(uses) = inherited {
+                uses.visit(|earlier| follower.follow(earlier, || Why::Reuse(used.buffer)));
+            }
+            self.plain = inherited.is_none() && self.gate.is_none() && !self.frozen;
         }
         let (finished, mut conflict) = (follower.finished, follower.for_hazards_of(used.buffer));
-        let range = if self.whole_object { 0..self.bytes } else { used.range() };
+        let range = self.extent_of(used, devices);
         if used.fulfils {
             self.hazards.keep_alive_for(touch.by);
         } else if self.frozen {
@@ -75,16 +83,22 @@ impl Engine {
             let writes = used.mode.writes();
             buffer.used_remotely |= buffer.device != device;
             let touch = Touch { by: point, writes, remote: buffer.used_remotely };
-            if buffer.plain && used.region.len == buffer.bytes {
-                buffer.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
-            } else {
+            let alone = buffer.users == Users::One(point.slot());
+            if !buffer.plain || used.region.len != buffer.bytes {
                 tracked.gated |= buffer.gate.is_some() && !used.fulfils;
-                if !buffer.track_slowly(used, touch, &mut follower) {
+                if !buffer.track_slowly(used, touch, &self.devices, &mut follower) {
                     continue;
                 }
+            } else if alone {
+                buffer.hazards.touch_whole(touch, &mut |_, _| {});
+            } else {
+                buffer.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
             }
-            buffer.users |= 1 << (point.slot().0 % 64);
-            tracked.shared_write |= writes & !buffer.users.is_power_of_two();
+            if !alone {
+                let first = buffer.users == Users::None;
+                buffer.users = if first { Users::One(point.slot()) } else { Users::Several };
+                tracked.shared_write |= writes & !first;
+            }
         }
     }
 }

@@ -4,7 +4,7 @@
 //! earlier work. So other threads' work on them is held, and no late event can land in the capture.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Duration;
 
 use super::payload::{Outlet, Payload};
@@ -14,7 +14,7 @@ use crate::backend::{RawGraph, RawStream, Record};
 use crate::engine::{
     BufferKey, Chore, Kind, Label, Object, ObjectKey, Order, Recorder, Slot, Step, Task, Tracked, Turn, Use,
 };
-use crate::sync::{this_thread, user_code};
+use crate::sync::{fresh_id, this_thread, user_code};
 use crate::{Error, ErrorKind, Result};
 
 /// A finished capture. It holds a reference to each buffer, and to the driver's graph.
@@ -90,11 +90,10 @@ impl Locked<'_> {
         streams: &[(Slot, RawStream)],
         body: impl FnOnce() -> Result<()>,
     ) -> Result<Captured> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let raw: Vec<_> = streams.iter().map(|&(_, raw)| raw).collect();
         let native = self.shared.devices[raw[0].device() as usize].native_graphs;
         self.engine.check_device(raw[0].device())?;
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let id = fresh_id();
         self.captures.push(Recorder::new(id, this_thread(), native, streams.iter().copied()));
         let began = if native {
             self.driver(|driver| driver.begin_capture(&raw)).and_then(|began| began)

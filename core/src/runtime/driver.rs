@@ -30,12 +30,15 @@ impl<'a> Driver<'a> {
     }
 
     /// For calls that come in a series: the exit hook may have stopped waiting for this thread.
-    #[inline]
+    #[inline(always)]
     fn check_gate(self) -> Result<()> {
-        self.shared.gate.as_ref().map_or(Ok(()), |gate| gate.check())
+        match &self.shared.gate {
+            Some(gate) => gate.check(),
+            None => Ok(()),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn submit(self, command: Command<'_>) -> Result<Option<RawEvent>> {
         self.check_gate()?;
         // SAFETY: See the module's comment. The waits are pinned, and the host memory of a transfer stays

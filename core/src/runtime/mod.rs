@@ -8,6 +8,7 @@ mod driver;
 mod exit;
 mod helpers;
 mod issue;
+mod lock;
 mod log;
 mod memory;
 mod payload;

@@ -9,10 +9,11 @@ use rustc_hash::FxHashMap;
 use super::driver::Driver;
 
 use super::helpers::Helpers;
+use super::lock::Lock;
 use super::{Log, OutOfMemoryHandler};
 use crate::backend::{Backend, DeviceInfo, ExitGate, RawKernel, exiting};
 use crate::engine::{Engine, Recorder};
-use crate::sync::{self, Condvar, Mutex, MutexGuard};
+use crate::sync::{self, Condvar, MutexGuard};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +46,8 @@ pub(crate) struct State {
 }
 
 pub(crate) struct Shared {
-    state: Mutex<State>,
+    pub(super) id: u64,
+    state: Lock<State>,
     changed: Condvar,
     pub(super) background: Condvar,
     pub backend: Box<dyn Backend>,
@@ -82,7 +84,8 @@ impl Core {
             log,
         };
         let shared = Arc::new_cyclic(|this| Shared {
-            state: Mutex::new(state),
+            id: sync::fresh_id(),
+            state: Lock::new(state),
             changed: Condvar::new(),
             background: Condvar::new(),
             gate: backend.exit_gate().cloned(),
@@ -121,7 +124,7 @@ impl Shared {
         if let Some(gate) = &self.gate {
             gate.check_not_forked()?;
         }
-        Ok(Locked { shared: self, guard: Some(sync::lock(&self.state)) })
+        Ok(Locked { shared: self, guard: Some(self.state.lock()) })
     }
 
     /// Carries out one of the user's calls, and then whatever that made due.
@@ -231,7 +234,7 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     fn relock(&mut self) {
         // The old value is `None`, and forgetting it keeps its drop off the launch path.
-        std::mem::forget(self.guard.replace(sync::lock(&self.shared.state)));
+        std::mem::forget(self.guard.replace(self.shared.state.lock()));
     }
 
     /// Calls the driver without the lock, unless the runtime is closed. The exit hook and `shutdown` wait for

@@ -55,16 +55,19 @@ impl Receipt {
 }
 
 impl Locked<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
-        match self.kernels.get(&(kernel.id(), device)) {
-            Some(&loaded) => Ok(loaded),
-            None => self.load_anew(kernel, device),
+        match kernel.first_load().get() {
+            Some(&(runtime, loaded)) if runtime == self.shared.id && loaded.device() == device => Ok(loaded),
+            _ => self.look_up(kernel, device),
         }
     }
 
-    #[cold]
-    fn load_anew(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
+    #[inline(never)]
+    fn look_up(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
+        if let Some(&loaded) = self.kernels.get(&(kernel.id(), device)) {
+            return Ok(loaded);
+        }
         self.check_open()?;
         self.engine.check_device(device)?;
         let loaded = self.call_device(device, |backend| backend.load(device, kernel))?;
@@ -72,6 +75,7 @@ impl Locked<'_> {
             self.kernels.clear();
         }
         self.kernels.insert((kernel.id(), device), loaded);
+        kernel.first_load().get_or_init(|| (self.shared.id, loaded));
         Ok(loaded)
     }
 

@@ -89,7 +89,7 @@ pub(super) unsafe fn launch(
     stream: CUstream,
     kernel: &Kernel,
     loaded: RawKernel,
-    grid: Grid,
+    grid: &Grid,
     args: &[Argument<'_>],
 ) -> Result<()> {
     // SAFETY: A loaded function stays at its address until the backend closes.
@@ -120,7 +120,7 @@ pub(super) unsafe fn launch(
             _ => return Err(unsupported("the cuda backend does not know this kind of kernel argument")),
         });
     }
-    let Grid { blocks: [x, y, z], threads: [width, height, depth], shared_bytes, .. } = grid;
+    let Grid { blocks: [x, y, z], threads: [width, height, depth], shared_bytes, .. } = *grid;
     let (handle, pointers) = (function.handle, pointers.as_mut_ptr().cast());
     // SAFETY: Each parameter has a pointer to its value, which the call copies (C69). Whoever submitted the
     // launch vouched for what the kernel does.

@@ -20,8 +20,9 @@ impl Cuda {
     /// As for `Backend::submit`.
     #[inline]
     pub(super) unsafe fn issue(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
-        let Command { stream: raw, waits, work, record, .. } = command;
-        let has_work = !matches!(work, Work::Nothing | Work::Foreign);
+        // The work stays where it is, because copying what was only just written stalls the processor.
+        let Command { stream: raw, waits, record, .. } = command;
+        let has_work = !matches!(command.work, Work::Nothing | Work::Foreign);
         if !has_work && waits.is_empty() && record == Record::No {
             return Ok(None);
         }
@@ -36,12 +37,12 @@ impl Cuda {
             for event in waits {
                 cu!(cuStreamWaitEvent(state.handle, event.bits() as CUevent, 0))?;
             }
-            match work {
+            match command.work {
                 Work::Nothing | Work::Foreign => {}
-                Work::Launch { kernel, loaded, grid, args, .. } => {
+                Work::Launch { kernel, loaded, ref grid, args, .. } => {
                     kernel::launch(state.handle, kernel, loaded, grid, args)?;
                 }
-                work => self.transfer(device, state, work)?,
+                _ => self.transfer(device, state, command.work)?,
             }
             match record {
                 Record::No => Ok(None),

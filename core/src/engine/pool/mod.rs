@@ -167,24 +167,31 @@ impl Pool {
         self.list(rest, progress);
     }
 
-    /// Counts a taken block as allocated, and returns the uses that its new owner inherits.
+    /// A block's last uses. While it is taken they are its previous owners', which its new one inherits.
     #[inline]
-    pub(super) fn hand_out(&mut self, key: BlockKey, bytes: usize) -> Frontier {
-        self.stats.count_allocation(bytes);
-        std::mem::take(&mut self.blocks[key].uses)
+    pub(super) fn uses(&self, key: BlockKey) -> &Frontier {
+        &self.blocks[key].uses
+    }
+
+    /// For the owner of a taken block to add its own.
+    #[inline]
+    pub(super) fn uses_mut(&mut self, key: BlockKey) -> &mut Frontier {
+        &mut self.blocks[key].uses
     }
 
     #[inline]
-    pub(super) fn give_back(&mut self, key: BlockKey, bytes: usize, uses: Frontier, progress: Progress<'_>) {
+    pub(super) fn give_back(&mut self, key: BlockKey, bytes: usize, progress: Progress<'_>) {
         self.stats.count_free(bytes);
-        let block = &mut self.blocks[key];
-        block.uses = uses;
+        let block = &self.blocks[key];
         // Reusing a large block where it lies could split the rest of a budget in two.
         if block.size > self.options.budget / 64 {
             return self.merge(key, false, progress);
         }
         self.cached_bytes += block.size;
-        self.cache.entry(block.size).or_default().push(key);
+        if let Some(cached) = self.cache.get_mut(&block.size) {
+            return cached.push(key);
+        }
+        self.cache.insert(block.size, vec![key]);
         if self.cache.len() >= CACHED_SIZES {
             self.empty_cache(progress);
         }
