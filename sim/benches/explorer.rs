@@ -7,8 +7,8 @@
 use std::time::Instant;
 
 use tidelock::{Grid, Kernel, Runtime};
-use tidelock_sim::explore::{Failure, Summary};
 use tidelock_sim::{Driver, Explorer, Task, driver};
+use tidelock_sim::{Failure, Summary};
 
 const OPERATIONS: usize = 50;
 const STREAMS: [&str; 4] = ["a", "b", "c", "d"];

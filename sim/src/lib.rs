@@ -1,16 +1,26 @@
 //! A deterministic GPU driver simulator that finds ordering bugs without a GPU.
+//!
+//! | To test | Start from |
+//! |---|---|
+//! | Code that uses a [`tidelock::Runtime`] | [`check`], or [`Sim`] for one run |
+//! | Code with its own streams and events | [`check_driver`], or [`Driver`] |
+//! | A list of driver calls, or a `.tide` file | [`program::Program`] |
+//!
+//! Items that this documentation does not show serve the `tidelock` command, and are not a stable interface.
 
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
-pub mod backend;
+mod backend;
 pub mod checker;
 pub mod driver;
-pub mod explore;
+mod explore;
 pub mod program;
+mod shrink;
+#[doc(hidden)]
+pub mod timing;
 
-#[doc(inline)]
-pub use backend::Sim;
+pub use backend::{Sim, View};
 #[doc(inline)]
 pub use driver::{Builder, Counts, Diagnosis, Driver, Fault, Profile, Schedule, Span, Stall, Task};
-#[doc(inline)]
-pub use explore::{Explorer, check, check_driver};
+pub use explore::{Explorer, Failure, Outcome, Summary, check, check_driver};

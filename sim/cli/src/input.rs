@@ -45,7 +45,7 @@ impl Input {
     }
 
     pub fn refuse(&self, error: &Error) -> Unusable {
-        report::unusable(self, error.line(), error.columns(), error.message(), error.help())
+        report::unusable(&self.name, &self.text, error.line(), error.columns(), error.message(), error.help())
     }
 }
 

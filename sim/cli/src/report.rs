@@ -10,7 +10,6 @@ use tidelock_sim::checker::{Explanation, Finding, Kind, MAX_FINDINGS_PER_KIND, R
 use tidelock_sim::program::{Names, lines};
 
 use crate::console::{Unusable, render};
-use crate::input::Input;
 
 /// How many errors, and how many warnings, are written out for people.
 const SHOWN: usize = 100;
@@ -149,18 +148,19 @@ fn quotes<'a>(
 
 /// Says why `input` is unusable, quoting the line at fault.
 pub fn unusable(
-    input: &Input,
+    name: &str,
+    source: &str,
     line: Option<u32>,
     columns: Option<Range<usize>>,
     message: &str,
     help: Option<&str>,
 ) -> Unusable {
-    let Some(number) = line else { return Unusable::new(format_args!("{}: {message}", input.name)) };
-    let text = lines(&input.text).nth(number as usize - 1).unwrap_or_default();
+    let Some(number) = line else { return Unusable::new(format_args!("{name}: {message}")) };
+    let text = lines(source).nth(number as usize - 1).unwrap_or_default();
     // A file that is not text at all may be one enormous line.
     let text = &text[..text.char_indices().nth(10_000).map_or(text.len(), |(cut, _)| cut)];
     let bytes = columns.filter(|bytes| bytes.end <= text.len()).unwrap_or_else(|| statement_in(text));
-    let quote = Snippet::source(text).path(&input.name).line_start(number as usize);
+    let quote = Snippet::source(text).path(name).line_start(number as usize);
     let title = format!("line {number}: {message}");
     let group =
         Level::ERROR.primary_title(title).element(quote.annotation(AnnotationKind::Primary.span(bytes)));

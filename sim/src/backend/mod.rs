@@ -108,6 +108,7 @@ impl Sim {
     }
 
     /// What [`Driver::program`] calls one of the runtime's allocations.
+    #[doc(hidden)]
     pub fn memory_name(&self, memory: RawMemory) -> Option<Name> {
         self.driver.shared.lock(None).allocations.entry(self.memory(memory)).ok().map(|entry| entry.name)
     }

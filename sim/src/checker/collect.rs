@@ -67,7 +67,7 @@ impl Checker {
         }
     }
 
-    fn collect(&mut self) {
+    pub(super) fn collect(&mut self) {
         let mut live = Live::default();
         self.trace_names(&mut live);
         self.trace_machine(&mut live);

@@ -5,15 +5,6 @@ use super::machine::{Machine, Owner};
 use super::op::{Edge, Op, StreamKey};
 use crate::program::StreamKind;
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Device {
-    pub legacy: Option<StreamKey>,
-    /// How many calls the default stream has had.
-    calls: u64,
-    /// The blocking streams with work that the default stream does not yet follow.
-    pub ahead: Vec<StreamKey>,
-}
-
 impl Machine {
     /// Adds the waits that must precede a call on `key`. `judged` says that the call is a wait on
     /// trial: on the default stream it is also a barrier, which may be what makes it needed.

@@ -12,7 +12,7 @@ use slotmap::SlotMap;
 
 use super::clock::{Clock, Epoch};
 use super::finding::{Cause, Findings, Site};
-use super::legacy::Device;
+
 use super::memory::{Buffer, Step};
 use super::op::{BufferKey, MarkKey, Op, StreamKey, TimelineKey, Who};
 use super::order::Order;
@@ -42,6 +42,15 @@ pub(super) struct Stream {
     pub legacy_seen: u64,
     /// Whether a blocking stream has work that its default stream does not yet follow.
     pub ahead_of_legacy: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Device {
+    pub legacy: Option<StreamKey>,
+    /// How many calls the default stream has had.
+    pub calls: u64,
+    /// The blocking streams with work that the default stream does not yet follow.
+    pub ahead: Vec<StreamKey>,
 }
 
 /// A point on a stream that others can wait for.

@@ -1,7 +1,8 @@
 //! Finds ordering bugs from happens-before, so that no verdict depends on a lucky schedule.
 //!
-//! [`Program::check`] checks a whole program. A [`Checker`] takes one statement at a time, and its
-//! memory is bounded by the live objects and the work that the host has not waited for.
+//! [`Program::check`](crate::program::Program::check) checks a whole program. A [`Checker`] takes one
+//! statement at a time, and its memory is bounded by the live objects and the work that the host has not
+//! waited for.
 //!
 //! The checker trusts declared accesses, and shares no ordering logic with the engine.
 
@@ -18,6 +19,7 @@ mod machine;
 mod memory;
 mod op;
 mod order;
+mod passes;
 mod replay;
 mod scope;
 mod spans;
@@ -36,8 +38,7 @@ pub use self::explain::Explanation;
 pub use self::finding::{Access, Finding, Kind, MAX_FINDINGS_PER_KIND, Party, Report, Severity, Site};
 use self::op::{CollectiveKey, EventKey, GraphKey, StreamKey};
 pub use self::scope::Invalid;
-use crate::program::limits::{MAX_DEPENDENCIES, MAX_STATEMENTS};
-use crate::program::{Error, Name, Program, Statement, StreamKind, weight};
+use crate::program::{Name, Statement, StreamKind};
 
 /// Checks statements in the order that a host submits them.
 ///
@@ -168,74 +169,5 @@ impl Checker {
             machine.trace_blocked();
         }
         machine.order.verdicts.report(deadlocked, &mut machine.findings);
-    }
-}
-
-impl Program {
-    /// Checks the program as written. Fails if it is unusable.
-    pub fn check(&self) -> Result<Report, Error> {
-        self.check_with_progress(|_, _| ())
-    }
-
-    /// As [`Program::check`], now and then telling `progress` how much is done, and out of how much.
-    pub fn check_with_progress(&self, mut progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
-        Ok(self.run(None, &mut progress)?.finish())
-    }
-
-    /// The report and the graph of the run, unless that has more than `most` nodes.
-    pub(crate) fn trace(&self, most: usize) -> Result<(Report, Vec<trace::Node>), Error> {
-        let mut checker = self.run(Some(most), &mut |_, _| ())?;
-        checker.conclude();
-        Ok((checker.machine.findings.into_report(), checker.machine.trace.unwrap_or_default()))
-    }
-
-    fn run(&self, trace: Option<usize>, progress: &mut dyn FnMut(u64, u64)) -> Result<Checker, Error> {
-        let checker = self.pass(BTreeSet::new(), trace, progress)?;
-        if checker.machine.late_signals.is_empty() {
-            return Ok(checker);
-        }
-        // An await follows the lowest signal that satisfies it. Only after a bad signal can that
-        // differ from the first to run, so only then is a second pass needed, with hindsight.
-        self.pass(checker.machine.late_signals.into_iter().collect(), trace, progress)
-    }
-
-    fn pass(
-        &self,
-        foreseen: BTreeSet<(u64, u64)>,
-        trace: Option<usize>,
-        progress: &mut dyn FnMut(u64, u64),
-    ) -> Result<Checker, Error> {
-        let mut checker = Checker { foreseen, ..Checker::new() };
-        checker.machine.trace = trace.map(|_| Vec::new());
-        let statements = self.unrolled()?;
-        let (mut done, total) = (0, statements.weight());
-        for (count, (line, statement)) in statements.enumerate() {
-            checker
-                .feed(line, statement)
-                .map_err(|invalid| Error::new(line, invalid.message(self.names())))?;
-            done += weight(statement);
-            if total + checker.extra_steps > MAX_STATEMENTS {
-                return Err(Error::new(
-                    line,
-                    format!("this expands past the limit of {MAX_STATEMENTS} statements"),
-                ));
-            }
-            if checker.clock_entries > MAX_DEPENDENCIES {
-                let message = format!("over the limit of {MAX_DEPENDENCIES} dependencies are in flight");
-                return Err(Error::new(line, message).with_help("let the host wait now and then".to_owned()));
-            }
-            if let (Some(most), Some(nodes)) = (trace, &checker.machine.trace)
-                && nodes.len() > most
-            {
-                return Err(Error::new(
-                    None,
-                    format!("the program is over the limit of {most} operations to draw"),
-                ));
-            }
-            if count % 65_536 == 65_535 {
-                progress(done, total);
-            }
-        }
-        Ok(checker)
     }
 }

@@ -165,14 +165,25 @@ impl<T: Copy> Spans<T> {
 mod tests {
     use super::*;
 
+    /// Asserts that no span is empty, no node too wide, and each node's bounds exact. Returns the depth.
+    fn depth(node: &Spans<()>) -> usize {
+        let (bounds, depth): (Vec<_>, _) = match &node.body {
+            Body::Leaf(spans) => (spans.iter().map(|span| (span.from, span.to)).collect(), 1),
+            Body::Inner(nodes) => (
+                nodes.iter().map(|node| (node.from, node.to)).collect(),
+                1 + nodes.iter().map(depth).max().unwrap(),
+            ),
+        };
+        assert!(bounds.len() <= FANOUT && bounds.iter().all(|(from, to)| from < to));
+        assert_eq!((node.from, node.to), (bounds[0].0, bounds[bounds.len() - 1].1));
+        depth
+    }
+
     #[test]
     fn agrees_with_a_tick_for_every_byte() {
         const BYTES: u64 = 20_000;
-        let mut seed = 1u64;
-        let mut below = |bound: u64| {
-            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-            (seed >> 33) % bound
-        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut below = |bound: u64| random.u64(..bound);
         let mut model = vec![0u64; BYTES as usize];
         let mut spans = Spans::new(Span { from: 0, to: 1, tick: 0, value: () });
         let mut forgotten = 0;
@@ -185,6 +196,9 @@ mod tests {
             if tick % 7000 == 0 {
                 forgotten = tick - 3000;
                 spans.forget(forgotten);
+            }
+            if tick % 100 == 0 {
+                assert!(depth(&spans) <= 5);
             }
             let (from, since) = (below(BYTES), forgotten + below(tick - forgotten));
             let to = BYTES.min(from + 1 + below(300));

@@ -119,6 +119,7 @@ impl Driver {
 
     /// Frees, on `stream`, the memory that the graph's last launch left allocated (C61).
     #[track_caller]
+    #[doc(hidden)]
     pub fn free_graph_memory(&self, stream: Stream, graph: Graph) -> Result<()> {
         self.call(|call| {
             call.live_graph(graph.0)?;

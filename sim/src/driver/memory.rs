@@ -193,6 +193,7 @@ impl Driver {
 
     /// Pins host memory that something else owns, until [`Driver::free`].
     #[track_caller]
+    #[doc(hidden)]
     pub fn register_host(&self, name: &str, bytes: usize, backing: impl Backing + 'static) -> Result<Memory> {
         self.call(|call| call.alloc_host(name, bytes, Some(Box::new(backing))))
     }

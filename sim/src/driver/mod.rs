@@ -44,6 +44,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+#[doc(hidden)]
 pub use bytes::Backing;
 use call::{Call, Shared};
 pub use capture::{CaptureMode, CaptureStatus};

@@ -17,12 +17,12 @@ pub mod limits;
 mod names;
 mod parse;
 mod print;
-mod shrink;
+
 mod statement;
 #[cfg(feature = "proptest")]
 mod strategy;
 mod text;
-mod timing;
+
 mod unroll;
 
 pub use error::Error;
@@ -30,17 +30,20 @@ pub use names::{Name, Names};
 pub use statement::{DEFAULT_TAKES_NS, Mode, Region, Statement, StreamKind};
 #[cfg(feature = "proptest")]
 pub use strategy::Programs;
-pub use text::{decode, lines};
-pub use timing::{Timed, Timing};
+pub use text::decode;
+#[doc(hidden)]
+pub use text::lines;
+
 pub use unroll::Unrolled;
 pub(crate) use unroll::weight;
 
-/// A list of statements, each with a line number. It prints as a `.tide` file.
+/// A list of statements, each with a line number. It prints as a `.tide` file, and [`str::parse`] reads one
+/// back. [`decode`] turns a file's bytes into text.
 #[derive(Clone, Default)]
 pub struct Program {
-    names: Names,
-    statements: Vec<Statement>,
-    numbers: Vec<u32>,
+    pub(crate) names: Names,
+    pub(crate) statements: Vec<Statement>,
+    pub(crate) numbers: Vec<u32>,
 }
 
 impl Program {
@@ -50,7 +53,7 @@ impl Program {
     }
 
     /// Parses `text`, now and then telling `progress` how many bytes are done, and out of how many.
-    /// [`str::parse`] does the same in silence; [`decode`] turns a file's bytes into text.
+    #[doc(hidden)]
     pub fn parse_with_progress(text: &str, mut progress: impl FnMut(u64, u64)) -> Result<Self, Error> {
         parse::parse(text, &mut progress)
     }

@@ -19,6 +19,7 @@ impl Name {
     pub const LEGACY: Self = Self(NonZeroU32::MIN);
 
     /// The name's place in its table. Places are dense, and start at 0 with [`Name::LEGACY`].
+    #[doc(hidden)]
     pub fn index(self) -> usize {
         self.0.get() as usize - 1
     }

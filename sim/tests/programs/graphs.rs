@@ -61,12 +61,20 @@ fn external_events_cross_the_edge_of_a_graph() {
 fn a_capture_begins_and_ends_on_one_stream_with_all_joined() {
     finds("capture legacy", "bad-capture 1");
     finds("graph g from a", "bad-capture 1");
+    finds("graph g from a; replay a g", "bad-capture 1, bad-capture 2");
     finds("capture a; launch a", "bad-capture 1");
     finds("capture a; capture a; graph g from a", "bad-capture 2");
     finds(&format!("{FORK}; graph k from b; {JOIN}"), "bad-capture 4");
     finds(&format!("{FORK}; graph g from a"), "bad-capture 4");
     finds(&format!("{FORK}; record f on b; launch b; wait a f; graph g from a"), "bad-capture 7");
     finds(&format!("{FORK}; launch b; record e on b; wait c e; record f on c; wait a f; graph g from a"), "");
+    finds(
+        &format!("{FORK}; launch b; record f on b; wait c f; record e on a; wait b e; graph g from a"),
+        "bad-capture 9",
+    );
+    let too_late = "wait c e; launch c; record e on c; record f on b; wait b e; wait a f";
+    finds(&format!("{FORK}; {too_late}; graph g from a"), "bad-capture 10");
+    finds(&format!("{FORK}; record f on b; wait a f; record f on b; graph g from a"), "");
     finds("capture a; capture b; record e on a; wait b e; graph g from a; graph k from b", "bad-capture 4");
 }
 
@@ -78,5 +86,6 @@ fn a_breach_leaves_no_graph() {
         finds(&text, "bad-capture 4, bad-capture 6");
     }
     finds("capture a relaxed; alloc y 8; sync b; launch legacy; graph g from a; replay a g", "");
+    finds("stream p blocking; capture p; launch b; pageable q 8; free q; graph g from p", "");
     finds("stream p blocking; capture p; launch legacy; graph g from p", "bad-capture 3");
 }

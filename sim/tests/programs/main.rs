@@ -2,9 +2,11 @@
 
 mod agreement;
 mod cases;
+mod explanations;
 mod graphs;
 mod model;
 mod properties;
+mod reports;
 mod rules;
 mod syntax;
 mod waits;

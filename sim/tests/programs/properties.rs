@@ -115,6 +115,15 @@ fn a_cycle_does_not_shrink_into_a_missing_signal() {
 }
 
 #[test]
+fn a_breach_of_capture_does_not_shrink_into_another() {
+    let text = "stream a; launch a; capture a; launch a; sync a; graph g from a";
+    assert_eq!(crate::program(text).shrink().unwrap().unwrap().to_string(), "stream a\ncapture a\nsync a\n");
+    let text =
+        "stream a; stream b; event e; capture a; record e on a; wait b e; graph g from b; graph k from a";
+    assert!(crate::program(text).shrink().unwrap().unwrap().to_string().contains("wait b e"));
+}
+
+#[test]
 fn the_critical_path_accounts_for_the_whole_time() {
     let text = "stream a; stream b; event e; launch a takes 5us; launch b takes 2us; record e on a; wait b e; \
                 launch b takes 3us; launch a takes 1us; sync all; launch a takes 1ms";

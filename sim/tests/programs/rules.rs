@@ -1,7 +1,5 @@
 //! Each error, at the edges of its rule.
 
-use crate::program;
-
 #[track_caller]
 fn finds(text: &str, expected: &str) {
     let prelude = "stream a; stream b; stream c; event e; timeline t; timeline u; alloc x 64; pinned h 64";
@@ -23,19 +21,22 @@ fn races_need_shared_bytes_and_a_write() {
 }
 
 #[test]
-fn a_race_names_both_accesses_and_the_wait_that_mends_it() {
-    let racy = program(
-        "stream a; stream b; alloc pool 64; view v pool[8..24]; launch a as make writes v; fill b pool[0..12]",
-    );
-    let report = racy.check().unwrap();
-    let explanation = report.findings()[0].explain(racy.names(), &|line| format!("line {line}"));
-    assert_eq!(
-        explanation.message,
-        "`make` on stream `a` writes `pool[8..12]` through `v` and stream `b` writes `pool[8..12]`, in no order"
-    );
-    assert!(
-        explanation.help.starts_with("add `record done on a` after line 5 and `wait b done` before line 6")
-    );
+fn a_copy_may_go_between_neighbouring_bytes() {
+    finds("copy a x[8..16] -> x[16..24]; copy a x[16..24] -> x[8..16]", "");
+}
+
+#[test]
+fn a_partial_write_hides_no_earlier_access() {
+    let ordered = "fill a x[8..24]; record e on a; wait b e";
+    finds(&format!("{ordered}; fill b x[0..16]; fill c x[16..24]"), "race 1 5");
+    finds(&format!("{ordered}; fill b x[16..32]; fill c x[8..16]"), "race 1 5");
+    finds(&format!("{ordered}; launch b reads x; launch c reads x"), "race 1 5");
+}
+
+#[test]
+fn the_first_of_many_signals_still_orders_its_await() {
+    let signals: String = (2..200).map(|value| format!("; signal a t {value}")).collect();
+    finds(&format!("fill a x; signal a t 1{signals}; await b t 1; fill b x"), "");
 }
 
 #[test]
@@ -158,6 +159,7 @@ fn callbacks_run_in_stream_order_and_never_call_the_driver() {
         finds(&format!("callback a {call}"), "call-in-callback 1");
     }
     finds("pageable p 8; callback a free p", "");
+    finds("callback a alloc y 8; fill a y", "call-in-callback 1");
 }
 
 #[test]

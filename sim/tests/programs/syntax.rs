@@ -74,6 +74,7 @@ fn unusable_input_names_its_line_and_cause() {
         ("launch buffer", "`buffer` is a buffer, but a stream is needed"),
         ("launch s reads part[0..9]", "`part[0..9]` is out of range: `part` has 8 bytes"),
         ("callback s launch s reads part[0..9]", "out of range"),
+        ("copy s buffer[4..8] -> buffer[20..40]", "the source has 4 bytes, but the target has 20"),
         ("fill s part[4..2]", "ends before it starts"),
         ("copy s part -> buffer", "the source has 8 bytes, but the target has 64"),
         ("copy s part -> buffer[7..15]", "overlap in `buffer`"),
@@ -83,6 +84,7 @@ fn unusable_input_names_its_line_and_cause() {
         ("stream l legacy", "device 0 already has a default stream"),
         ("callback s exit", "cannot be in a callback"),
         ("collective c 0", "from 1 to 1024 ranks"),
+        ("launch s reads part[9..9]", "is out of range"),
         ("end", "this `end` has no `repeat`"),
         ("repeat 2", "this `repeat` has no `end`"),
         ("repeat 18446744073709551615; end", "past the limit"),
@@ -94,6 +96,8 @@ fn unusable_input_names_its_line_and_cause() {
         assert!(error.starts_with("line 4: ") && error.contains(expected), "{text:.80}: {error}");
     }
     assert_eq!(refusal(&nested), "line 260: loops are nested over the limit of 256");
+    assert_eq!(refusal("collective c 2; launch s joins c 2"), "line 5: the ranks of `c` run from 0 to 1");
+    assert!(refusal("view tail buffer[32..40]; fill s tail[0..9]").ends_with("`tail` has 8 bytes"));
     assert!(refusal("timeline t; await host t 1; free part").starts_with("line 6: "));
     assert!(refusal("repeat 2; launch s; event s; end").starts_with("line 5: `s` is an event"));
 }

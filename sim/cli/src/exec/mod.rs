@@ -102,7 +102,9 @@ fn copy_annotations(path: &Path, copy: &Path) -> Result<Annotations, Unusable> {
     let input = Input::read(path)?;
     write(copy, &input.text)?;
     let annotations = input.text.parse::<Annotations>();
-    annotations.map_err(|error| report::unusable(&input, Some(error.line), None, &error.message, None))
+    annotations.map_err(|error| {
+        report::unusable(&input.name, &input.text, Some(error.line), None, &error.message, None)
+    })
 }
 
 fn load(recorded: &Path, process: u32, save: Option<&Path>) -> Result<Run, Unusable> {

@@ -31,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
     // Only the checker knows whether a program is usable. Its findings are about waits that now go.
     let (input, program, _) = load(&arguments.file)?;
     let statements = program.unrolled().map_err(|error| input.refuse(&error))?;
-    let refuse = |line, message: &str| report::unusable(&input, line, None, message, None);
+    let refuse = |line, message: &str| report::unusable(&input.name, &input.text, line, None, message, None);
     for (count, (line, statement)) in statements.clone().enumerate() {
         if count == MAX_PLANNED {
             return Err(refuse(

@@ -47,7 +47,8 @@ fn parse_size(text: &str) -> Result<usize, String> {
 
 pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
     let input = Input::read(&arguments.log)?;
-    let refuse = |line, message: &str| report::unusable(&input, Some(line), None, message, None);
+    let refuse =
+        |line, message: &str| report::unusable(&input.name, &input.text, Some(line), None, message, None);
     let log = log::read(&input.text).map_err(|fault| refuse(fault.line, &fault.message))?;
     let mut replay = Replay::new(&log, arguments.budget).map_err(Unusable::new)?;
     let mut progress = Progress::new("replaying", &input.name);

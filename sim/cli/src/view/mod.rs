@@ -10,7 +10,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use tidelock_sim::checker::{Finding, Severity};
-use tidelock_sim::program::{Name, Program, Statement, Timed, Timing};
+use tidelock_sim::program::{Name, Program, Statement};
+use tidelock_sim::timing::{Timed, Timing};
 
 use crate::console::{Status, Unusable, note, print};
 use crate::input::Input;

@@ -1,9 +1,9 @@
 //! When each operation runs if all start as early as they may: what a picture of a program shows.
 
-use super::limits::MAX_DRAWN;
-use super::{Error, Name, Program, Statement};
 use crate::checker::Report;
 use crate::checker::trace::{Node, Role};
+use crate::program::limits::MAX_DRAWN;
+use crate::program::{Error, Name, Program, Statement};
 
 /// One run of one statement. Launches, copies and fills take time; nothing else does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,7 @@ pub struct Timing {
 
 impl Program {
     /// The program's earliest schedule. Fails if it is unusable or has over [`MAX_DRAWN`] steps.
+    #[doc(hidden)]
     pub fn timing(&self) -> Result<Timing, Error> {
         let (report, nodes) = self.trace(MAX_DRAWN)?;
         let mut steps: Vec<Timed> = Vec::with_capacity(nodes.len());

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::{DEFAULT_TAKES_NS, Error, Name, Program, Region, Statement};
 use crate::checker::Finding;
+use crate::program::{DEFAULT_TAKES_NS, Error, Name, Program, Region, Statement};
 
 type Line = (u32, Statement);
 
