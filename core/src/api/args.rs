@@ -79,9 +79,11 @@ mod sealed {
     pub trait AsArg {}
 
     pub trait Args {
+        #[doc(hidden)]
         fn with_args<R>(&self, call: impl FnOnce(&[super::Arg<'_>]) -> R) -> R;
 
         /// As `with_args`, one at a time, so that each one's kind is known where the visitor is inlined.
+        #[doc(hidden)]
         fn visit<'a>(&'a self, visit: impl FnMut(super::Arg<'a>));
     }
 }

@@ -72,6 +72,8 @@ pub(super) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
 }
 
 /// Elements in pinned host memory, from [`Runtime::pinned`]. Transfers of them need no staging copy.
+///
+/// The memory is the driver's. Do not touch it while the process exits, or in a forked child.
 pub struct Pinned<T> {
     pub(super) memory: Staging,
     pub(super) element: PhantomData<fn(T) -> T>,

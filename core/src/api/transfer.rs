@@ -153,6 +153,8 @@ impl Claim {
             return Ok(Staging { core: self.core.clone(), block: None, brief: false });
         }
         let mut locked = self.core.lock()?;
+        // The driver may have unmapped its pinned memory by now (C46).
+        locked.check_not_exited()?;
         let block = locked.engine.take_claim(self.key);
         if brief && block.is_some() {
             locked.begin_call();

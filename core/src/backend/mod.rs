@@ -182,6 +182,7 @@ pub trait Simulation {
 
 /// Why [`Simulation::advance`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Advance {
     /// A query of one of the events will now succeed or fail.
     Finished,

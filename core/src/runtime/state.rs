@@ -311,6 +311,10 @@ impl<'a> Locked<'a> {
         if self.phase <= Phase::Closing { Ok(()) } else { Err(self.closed()) }
     }
 
+    pub fn check_not_exited(&self) -> Result<()> {
+        if self.phase == Phase::Exited { Err(exiting()) } else { Ok(()) }
+    }
+
     #[cold]
     pub(super) fn closed(&self) -> Error {
         match self.phase {
