@@ -3,6 +3,7 @@
 mod browser;
 mod check;
 mod plan;
+mod released;
 mod replay;
 mod view;
 
