@@ -201,15 +201,19 @@ impl Engine {
         pinned
     }
 
-    /// Pins a stream's first and last events and a few between, oldest first. Says if that is all of them.
-    pub fn pin_probes(&mut self, slot: Slot) -> (Pinned, bool) {
-        let count = self.streams[slot.index()].marks.len();
+    /// Of a stream's events before a position, pins the first, the last and a few between, oldest first.
+    pub fn pin_probes(&mut self, slot: Slot, before: u64) -> Pinned {
+        let count = self.streams[slot.index()].marks.partition_point(|mark| mark.0 < before);
         let probes = count.min(PROBES);
         let pinned = (0..probes).map(|probe| {
             let (_, key) = self.streams[slot.index()].marks[probe * (count - 1) / (probes - 1).max(1)];
             (key, self.pin(key))
         });
-        (pinned.collect(), count == probes)
+        pinned.collect()
+    }
+
+    pub fn position_of(&self, key: MarkKey) -> u64 {
+        self.marks[key].point.position()
     }
 
     /// Pins the events of the unfinished work on other devices that this mark follows. A device that fails may

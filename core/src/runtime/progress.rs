@@ -8,8 +8,14 @@ use crate::engine::{Chore, Label, MarkKey, Object, ObjectKey, Point, Slot, Wants
 use crate::sync::{in_user_code, this_thread, user_code};
 use crate::{ErrorKind, Result};
 
-/// A poll narrows its search this many times, which is enough to be exact about the default limit's events.
-const POLL_ROUNDS: usize = 4;
+/// How well a poll must know a stream's progress.
+#[derive(Clone, Copy, PartialEq)]
+enum Poll {
+    /// Well enough to keep bookkeeping small.
+    Rough,
+    /// To the last event that has finished.
+    Exact,
+}
 
 impl Locked<'_> {
     /// Does what has fallen due. Every call of the user's ends with this.
@@ -30,7 +36,7 @@ impl Locked<'_> {
         // First as well as last, since the driver may block this thread until a deferred closure has run.
         self.ensure_helper();
         while let Some(slot) = self.engine.take_due_poll() {
-            self.poll(slot, 1);
+            self.poll(slot, Poll::Rough);
             self.poll_closing_streams();
         }
         loop {
@@ -190,7 +196,7 @@ impl Locked<'_> {
         for &point in points {
             if self.engine.is_issued(point) && !self.engine.is_finished(point) && polled != Some(point) {
                 self.mark_if_issued(point);
-                self.poll(point.slot(), POLL_ROUNDS);
+                self.poll(point.slot(), Poll::Exact);
                 polled = Some(point);
             }
         }
@@ -201,10 +207,11 @@ impl Locked<'_> {
         self.refresh(&last);
     }
 
-    /// Asks the driver how far a stream has got.
-    fn poll(&mut self, slot: Slot, rounds: usize) {
-        for _ in 0..rounds {
-            let (probes, all) = self.engine.pin_probes(slot);
+    /// Asks the driver how far a stream has got. Each round looks between two probes of the one before.
+    fn poll(&mut self, slot: Slot, how: Poll) {
+        let mut before = u64::MAX;
+        loop {
+            let probes = self.engine.pin_probes(slot, before);
             let Some(&(_, first)) = probes.first() else { return };
             let mut finished = 0;
             let polled = self.driver(|driver| {
@@ -217,12 +224,14 @@ impl Locked<'_> {
             if let Some(last) = finished.checked_sub(1) {
                 self.saw_finish(probes[last].0);
             }
+            let unfinished = probes.get(finished).map(|&(key, _)| self.engine.position_of(key));
             probes.iter().for_each(|&(key, _)| self.engine.unpin(key));
             if let Ok(Err(error)) = polled {
                 return self.engine.lose_device(first.device(), error, Some(slot));
             }
-            if all || finished == 0 || finished == probes.len() {
-                return;
+            match unfinished {
+                Some(position) if how == Poll::Exact => before = position,
+                _ => return,
             }
         }
     }
