@@ -60,16 +60,16 @@ pub fn json(file: &str, names: &Names, report: &Report) -> Value {
 
 /// Writes the findings in `text`, each with its lines quoted, and then a summary.
 pub fn human(out: &mut dyn Write, file: &str, text: &str, names: &Names, report: &Report) -> io::Result<()> {
-    write_up_to(SHOWN, out, file, text, names, report)
+    write_up_to(None, out, file, text, names, report)
 }
 
 /// As [`human`], for a recorded run, in which a loop repeats each warning on many lines.
 pub fn brief(out: &mut dyn Write, file: &str, text: &str, names: &Names, report: &Report) -> io::Result<()> {
-    write_up_to(SHOWN_OF_A_KIND, out, file, text, names, report)
+    write_up_to(Some(SHOWN_OF_A_KIND), out, file, text, names, report)
 }
 
 fn write_up_to(
-    most_of_a_kind: usize,
+    most_of_a_kind: Option<usize>,
     out: &mut dyn Write,
     file: &str,
     text: &str,
@@ -86,7 +86,7 @@ fn write_up_to(
         };
         *count += 1;
         let of_kind = kinds.entry(finding.kind()).and_modify(|seen| *seen += 1).or_insert(1);
-        if (*count > SHOWN && most_of_a_kind == SHOWN) || *of_kind > most_of_a_kind {
+        if most_of_a_kind.map_or(*count > SHOWN, |most| *of_kind > most) {
             hidden += 1;
         } else {
             let explanation = explain(finding, names);
@@ -96,8 +96,10 @@ fn write_up_to(
         }
     }
     write!(out, "{file}: {}, {}", count(errors, "error"), count(warnings, "warning"))?;
-    if hidden > 0 && most_of_a_kind < SHOWN {
-        write!(out, "; up to {most_of_a_kind} of each kind are shown, and --json lists the rest")?;
+    if hidden > 0
+        && let Some(most) = most_of_a_kind
+    {
+        write!(out, "; up to {most} of each kind are shown, and --json lists the rest")?;
     } else if hidden > 0 {
         write!(out, "; up to {SHOWN} of each are shown, and --json lists the rest")?;
     }

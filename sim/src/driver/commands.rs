@@ -82,8 +82,10 @@ impl State {
     pub fn bind_memory(&self, span: Span, writable: bool, is_kernel: bool) -> Result<Bound> {
         let (place, _) = if is_kernel { self.resolve(span)? } else { self.resolve_on_host(span)? };
         if is_kernel && self.profile == Profile::OpenCl && !place.offset.is_multiple_of(OPENCL_ALIGNMENT) {
-            let message =
-                format!("a kernel argument starts at byte {}, not at a multiple of 128", place.offset);
+            let message = format!(
+                "a kernel argument starts at byte {}, not at a multiple of {OPENCL_ALIGNMENT}",
+                place.offset
+            );
             return Err(Error::new(Code::InvalidValue, message));
         }
         Ok(Bound::Memory { place, writable })

@@ -80,8 +80,7 @@ impl Diagnosis {
 
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.kind.severity() == Severity::Error { "error" } else { "warning" };
-        write!(f, "{severity}[{}]: {}", self.kind.name(), self.text)
+        write!(f, "{}[{}]: {}", self.kind.severity(), self.kind, self.text)
     }
 }
 

@@ -26,7 +26,8 @@ pub enum Schedule {
 
 /// How far past the host's clock a random device may run when nobody waits for it.
 const RANDOM_LEAD_NS: u64 = 1_000_000;
-/// Real queues are finite (C66), so a host that never waits cannot get further ahead than this.
+/// Real queues are finite (C66), so a host that never waits gets no further ahead than this,
+/// except under `Lazy` and `Earliest`, which promise that nothing else moves the device.
 const QUEUE_DEPTH: usize = 1 << 16;
 
 /// Why the device is given a turn.

@@ -67,7 +67,13 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
         command.env(protocol::ANNOTATIONS, copy);
     }
     // A path that cannot be written is better found before a long run than after it.
-    arguments.save.iter().try_for_each(|path| write(path, ""))?;
+    if let Some(path) = &arguments.save {
+        fs::File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .map_err(|error| cannot_write(path, &error))?;
+    }
 
     let mut summary = Summary::new(launch::wait_for(command, arguments.timeout)?, annotations);
     let mut runs = Vec::new();
@@ -93,8 +99,11 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
 }
 
 fn write(path: &Path, text: &str) -> Result<(), Unusable> {
-    fs::write(path, text)
-        .map_err(|error| Unusable::new(format_args!("cannot write {}: {error}", path.display())))
+    fs::write(path, text).map_err(|error| cannot_write(path, &error))
+}
+
+fn cannot_write(path: &Path, error: &std::io::Error) -> Unusable {
+    Unusable::new(format_args!("cannot write {}: {error}", path.display()))
 }
 
 /// Checks the annotations, and puts them where the program finds them even if they came down a pipe.

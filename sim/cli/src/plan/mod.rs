@@ -9,6 +9,7 @@ mod submit;
 
 use std::path::PathBuf;
 
+use tidelock::ErrorKind;
 use tidelock_sim::program::Statement;
 
 use crate::check::load;
@@ -51,6 +52,9 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
             let plan = calls::translate(script, &heard);
             print(|out| write!(out, "{plan}"))?;
             Ok(Status::Clean)
+        }
+        Err((line, error)) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory) => {
+            Err(refuse(line, &format!("this is too large to plan: {error}")))
         }
         Err((line, error)) => {
             refuse(line, &format!("no waits can mend this program: {error}")).print();

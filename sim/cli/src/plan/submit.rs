@@ -75,9 +75,14 @@ fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
 
+fn past_limit(why: impl ToString) -> Error {
+    Error::new(ErrorKind::Unsupported, why.to_string())
+}
+
 fn to_usize(bytes: u64) -> Result<usize> {
-    usize::try_from(bytes)
-        .map_err(|_| invalid(format!("{bytes} bytes are more than this machine can address")))
+    isize::try_from(bytes)
+        .map(isize::unsigned_abs)
+        .map_err(|_| past_limit(format!("{bytes} bytes are more than this machine can address")))
 }
 
 impl Planner {
@@ -107,7 +112,7 @@ impl Planner {
     fn open(&mut self, key: Option<Name>, name: Name, device: u32) -> Result<()> {
         let number = self.script.streams.len();
         self.script.streams.push((name, device));
-        let stream = self.runtime.stream(format!("s{number}"))?;
+        let stream = self.runtime.stream(format!("s{number}")).map_err(past_limit)?;
         self.lanes.insert(key, Lane { number, stream, awaits: Vec::new() });
         Ok(())
     }

@@ -133,3 +133,12 @@ fn what_cannot_be_planned_names_its_line() {
         );
     }
 }
+
+#[test]
+fn a_program_past_the_engines_limits_is_unusable_and_not_wrong() {
+    let streams: String = (0..4096).map(|n| format!("stream s{n}\n")).collect();
+    for text in [&streams, "alloc x 8000000000GiB", "alloc x 9000000000GiB"] {
+        let outcome = tidelock(&["plan", "-"], text);
+        assert!(outcome.status == 2 && outcome.err.contains("too large to plan"), "{}", outcome.err);
+    }
+}

@@ -44,6 +44,15 @@ fn a_saved_run_checks_the_same() {
 }
 
 #[test]
+fn a_program_that_cannot_start_leaves_an_earlier_recording_alone() {
+    let saved = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("earlier run.tide");
+    std::fs::write(&saved, "sync all\n").unwrap();
+    let run =
+        tidelock().args(["exec", "--save"]).arg(&saved).args(["--", "./no-such-program"]).output().unwrap();
+    assert_eq!((run.status.code(), &*std::fs::read_to_string(&saved).unwrap()), (Some(2), "sync all\n"));
+}
+
+#[test]
 fn a_program_that_never_calls_the_driver_or_cannot_start_is_reported_as_that() {
     let run = |arguments: &[&str]| Report::of(tidelock().arg("exec").args(arguments).output().unwrap());
     for (arguments, status, text) in [
