@@ -1,5 +1,6 @@
 //! Makes a scenario's runtimes, and checks what they leave behind.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -42,7 +43,9 @@ impl Fixture {
             let (runtimes, unclean) = Default::default();
             let fixture =
                 Self { kind, devices: scenario.devices, seed, schedule: schedule.clone(), runtimes, unclean };
-            let outcome = (scenario.body)(&fixture).and_then(|()| fixture.finish());
+            let play = || (scenario.body)(&fixture).and_then(|()| fixture.finish());
+            let outcome = catch_unwind(AssertUnwindSafe(play))
+                .unwrap_or_else(|_| Err("the scenario panicked; its message is above".into()));
             outcome.map_err(|error| match simulated {
                 true => format!("{error}\n(TIDELOCK_SEED={seed}, schedule {schedule:?})").into(),
                 false => error,

@@ -45,11 +45,12 @@ impl BufferHandle {
 
 impl Clone for BufferHandle {
     fn clone(&self) -> Self {
-        Self {
-            core: self.core.clone(),
-            clones: self.clones.get_or_init(Arc::default).clone().into(),
-            ..*self
-        }
+        // A forked child releases nothing, and could wait for ever for a count that a lost thread was making.
+        let clones = match self.core.is_forked() {
+            true => OnceLock::new(),
+            false => self.clones.get_or_init(Arc::default).clone().into(),
+        };
+        Self { core: self.core.clone(), clones, ..*self }
     }
 }
 
@@ -161,6 +162,8 @@ impl<T> Buffer<T> {
 
     /// Refuses unless this is the only handle, and may be written.
     pub(super) fn check_unique(&mut self, verb: &str) -> Result<()> {
+        // First, since no other handle can freeze the buffer once there is none.
+        let unique = self.handle.is_unique();
         let frozen = self.handle.core.lock().and_then(|locked| {
             locked.check_open()?;
             Ok(locked.engine.is_frozen(self.handle.key))
@@ -168,7 +171,7 @@ impl<T> Buffer<T> {
         if frozen {
             return Err(Error::invalid(format!("cannot {verb} a frozen buffer")));
         }
-        match self.handle.is_unique() {
+        match unique {
             true => Ok(()),
             false => Err(Error::invalid(format!(
                 "cannot {verb} a buffer that a clone, a slice or an export also holds"

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result, Runtime};
 pub(super) struct Staging {
     pub core: Arc<Core>,
     pub block: Option<HostBlock>,
-    /// It lasts only as long as one call, which `shutdown` waits for so that the memory is not left behind.
+    /// It counts as a call in progress, so that neither `shutdown` nor the exit takes the memory away.
     pub brief: bool,
 }
 
@@ -111,12 +111,16 @@ impl Runtime {
                 "a pinned element must have a size, and an alignment of at most 16 bytes",
             ));
         }
-        let block = match bytes_of::<T>(len)? {
+        let bytes = bytes_of::<T>(len)?;
+        let block = match bytes {
             0 => HostBlock::Pageable(Vec::new()),
-            bytes => self.core.enter(|locked| locked.pinned(bytes, true))?,
+            _ => self.core.enter(|locked| locked.pinned(bytes, true).inspect(|_| locked.begin_call()))?,
         };
-        let mut memory = Staging::from_block(&self.core, block, false);
+        let mut memory = Staging::from_block(&self.core, block, bytes > 0);
         memory.bytes_mut().fill(0);
+        if std::mem::take(&mut memory.brief) {
+            self.core.on_drop(|locked| locked.end_call());
+        }
         Ok(Pinned { memory, element: PhantomData })
     }
 }

@@ -136,6 +136,12 @@ impl Frontier {
         for (position, &done) in self.near.iter_mut().zip(&finished.0) {
             *position = if *position > done { *position } else { 0 };
         }
+        self.forget_far(finished);
+    }
+
+    /// As `forget`, for only the points that make a frontier slow.
+    #[inline]
+    pub fn forget_far(&mut self, finished: &Clock) {
         if let Some(far) = &mut self.far {
             far.retain(|point| !finished.covers(*point));
         }
@@ -175,5 +181,26 @@ impl Frontier {
     pub fn points(&self) -> impl Iterator<Item = Point> + Clone {
         let near = (0..).zip(self.near).map(|(index, position)| Slot(index).at(position));
         near.filter(|point| point.position() > 0).chain(self.far.iter().flat_map(|far| far.iter().copied()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frontier_keeps_the_latest_unfinished_point_of_each_slot() {
+        let [near, far] = [Slot(1), Slot(100)];
+        let (mut frontier, mut finished) = (Frontier::default(), Clock::default());
+        [near.at(5), far.at(7), near.at(3), far.at(6)].into_iter().for_each(|point| frontier.add(point));
+        [near.at(5), far.at(6)].into_iter().for_each(|point| finished.raise(point));
+        assert!(!frontier.is_covered_by(&finished));
+        frontier.forget(&finished);
+        assert_eq!(frontier.points().collect::<Vec<_>>(), [far.at(7)]);
+        finished.raise(far.at(7));
+        assert!(frontier.is_covered_by(&finished) && !frontier.is_empty());
+        frontier.add(near.at(9));
+        frontier.clear();
+        assert!(frontier.is_empty());
     }
 }

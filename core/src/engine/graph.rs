@@ -11,6 +11,9 @@ use super::tracking::Tracked;
 use super::{Engine, Kind, Label, Order, Outcome, Reach, Task, ThreadToken, Turn, Use, Why};
 use crate::{Error, Result};
 
+/// A stream with no held operations keeps room for at most this many.
+const KEPT_ROOM: usize = 1024;
+
 /// An operation that waits on the host.
 pub(crate) struct Held {
     pub label: Label,
@@ -224,6 +227,10 @@ impl Engine {
         self.changed();
         let stream = &mut self.streams[slot.index()];
         stream.turn = turn;
+        // The memory of a burst goes with it (P3).
+        if stream.held.len() == 1 {
+            stream.held.shrink_to(KEPT_ROOM);
+        }
         stream.held.pop_front().expect("a ready stream has a held operation")
     }
 

@@ -135,7 +135,7 @@ impl Engine {
     /// Gives the driver back all that is idle. Returns the bytes of device memory among it.
     pub fn shed(&mut self) -> usize {
         self.shed_events();
-        self.streams.iter_mut().for_each(|stream| stream.held.shrink_to_fit());
+
         for memory in self.host_pool.shed(usize::MAX) {
             self.add_chore(Chore::FreeHost(memory));
         }
@@ -144,6 +144,17 @@ impl Engine {
 
     /// Turns everything into chores. All work has finished and every buffer is released.
     pub fn shed_everything(&mut self) {
+        debug_assert_eq!(
+            [
+                self.frozen_buffers,
+                self.lent_buffers,
+                self.poisoned_buffers,
+                self.throttled_streams,
+                self.watch.background
+            ],
+            [0; 5],
+            "a count that guards a fast path has drifted"
+        );
         for slot in self.slots() {
             if self.streams[slot.index()].life == Life::Open {
                 self.close_stream(slot);

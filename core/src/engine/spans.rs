@@ -93,3 +93,25 @@ impl<V: Clone> Spans<V> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_split_at_the_edges_of_a_change() {
+        let mut spans = Spans::default();
+        spans.set(0..10, 'a');
+        spans.set(4..6, 'b');
+        spans.remove(8..9);
+        assert_eq!(
+            spans.iter().collect::<Vec<_>>(),
+            [(0..4, &'a'), (4..6, &'b'), (6..8, &'a'), (9..10, &'a')]
+        );
+        assert_eq!((spans.len(), spans.gaps(7..12)), (4, vec![10..12, 8..9]));
+        assert_eq!(spans.exact(&(4..6)), Some(&mut 'b'));
+        assert_eq!(spans.exact(&(4..5)), None);
+        spans.remove(0..10);
+        assert!(spans.is_empty());
+    }
+}

@@ -127,6 +127,10 @@ impl Shared {
         Ok(Locked { shared: self, guard: Some(self.state.lock()) })
     }
 
+    pub fn is_forked(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.check_not_forked().is_err())
+    }
+
     /// Carries out one of the user's calls, and then whatever that made due.
     #[inline(always)]
     pub fn enter<T>(&self, call: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {

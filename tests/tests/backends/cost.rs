@@ -16,8 +16,9 @@ pub fn scenarios() -> Vec<Scenario> {
     };
     [
         scenario!(a_launch_makes_two_driver_calls_and_no_allocation),
-        scenario!(a_warm_pool_makes_no_driver_call),
+        scenario!(a_warm_pool_makes_no_driver_call_and_no_allocation),
         scenario!(bookkeeping_is_small_and_flat),
+        scenario!(the_memory_of_held_work_goes_with_it),
     ]
     .map(on_do_nothing_driver)
     .into()
@@ -66,11 +67,14 @@ fn a_launch_makes_two_driver_calls_and_no_allocation(fixture: &Fixture) -> Outco
     Ok(())
 }
 
-fn a_warm_pool_makes_no_driver_call(fixture: &Fixture) -> Outcome {
+fn a_warm_pool_makes_no_driver_call_and_no_allocation(fixture: &Fixture) -> Outcome {
     let stream = fixture.watch(Runtime::new(Cuda::new(0)?))?.stream("stream")?;
     let churn = || (0..OPERATIONS as usize).try_for_each(|i| stream.alloc::<u8>(1000 << (i % 12)).map(drop));
     assert!(drivers::count_calls(churn)? > 0);
     assert_eq!(drivers::count_calls(churn)?, 0);
+    let before = ALLOCATIONS.get();
+    churn()?;
+    assert_eq!(ALLOCATIONS.get() - before, 0);
     Ok(())
 }
 
@@ -97,5 +101,20 @@ fn bookkeeping_is_small_and_flat(fixture: &Fixture) -> Outcome {
         "{warm} bytes for {most_in_flight} operations in flight, and {end} after {operations} operations"
     );
     assert!(most_in_flight > 500 && end <= 256 * most_in_flight && end <= warm + warm / 2);
+    Ok(())
+}
+
+/// On the simulator, whose runtime has no other thread to free what this one allocated.
+fn the_memory_of_held_work_goes_with_it(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.watch(Runtime::new(tidelock_sim::Sim::new(0)))?;
+    let (stream, (signaller, gate)) = (runtime.stream("stream")?, runtime.timeline("gate", 0)?);
+    let before = BYTES.get();
+    stream.wait(&gate, 1)?;
+    (0..OPERATIONS).try_for_each(|_| stream.op("held").submit().map(drop))?;
+    let held = BYTES.get() - before;
+    signaller.signal(1)?;
+    runtime.synchronize()?;
+    let left = BYTES.get() - before;
+    assert!(left < held / 10, "{left} of {held} bytes are left");
     Ok(())
 }

@@ -154,6 +154,7 @@ fn a_forked_child_gets_an_error(fixture: &Fixture) -> Outcome {
     if child == 0 {
         let reopened =
             if fixture.kind() == Kind::OpenCl { OpenCl::new(0).map(drop) } else { Cuda::new(0).map(drop) };
+        drop(handles.buffer.clone());
         let outcomes = [handles.work(), handles.stream.runtime().stream("new").map(drop), reopened];
         eprintln!("in the child: {outcomes:?}");
         drop(handles);

@@ -142,6 +142,20 @@ fn p1_drop_against_completion() {
 }
 
 #[test]
+fn a_buffer_is_frozen_as_it_is_donated() {
+    model(3, plain, |runtime, _| {
+        let stream = runtime.stream("s").unwrap();
+        let x = stream.alloc::<u8>(1).unwrap();
+        let other = spawn({
+            let x = x.clone();
+            move || x.freeze().unwrap()
+        });
+        assert!(x.donate::<u8>().is_err(), "it is either shared or frozen");
+        other.join().unwrap();
+    });
+}
+
+#[test]
 fn p7_two_streams_record_on_each_other() {
     model(4, plain, |runtime, device| {
         let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());

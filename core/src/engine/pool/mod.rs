@@ -182,7 +182,8 @@ impl Pool {
     #[inline]
     pub(super) fn give_back(&mut self, key: BlockKey, bytes: usize, progress: Progress<'_>) {
         self.stats.count_free(bytes);
-        let block = &self.blocks[key];
+        let block = &mut self.blocks[key];
+        block.uses.forget_far(progress.finished);
         // Reusing a large block where it lies could split the rest of a budget in two.
         if block.size > self.options.budget / 64 {
             return self.merge(key, false, progress);
