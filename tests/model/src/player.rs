@@ -8,6 +8,7 @@ use tidelock::{
     Buffer, Completion, Error, ErrorKind, Graph, Grid, Kernel, Op, Promise, Result, Runtime, Signaller,
     Stream, StreamOptions, Transfer,
 };
+use tidelock_sim::Fault;
 
 use crate::judge::{Effect, Entry, History, Place, mix};
 use crate::{Focus, Setup, Step};
@@ -210,7 +211,7 @@ impl<'a> Player<'a> {
                 self.pay(debt);
             }
             Move::Capture => self.capture(stream, step, &from, &to)?,
-            Move::Replay => self.replay(stream, step)?,
+            Move::Replay => self.replay(stream)?,
             _ => {}
         }
         Ok(())
@@ -372,7 +373,7 @@ impl<'a> Player<'a> {
         Ok(())
     }
 
-    fn replay(&mut self, stream: &Stream, _step: Step) -> Result<()> {
+    fn replay(&mut self, stream: &Stream) -> Result<()> {
         let Some((graph, device, effects, promises)) =
             self.graph.as_ref().filter(|graph| graph.1 == stream.device())
         else {
@@ -434,7 +435,19 @@ impl<'a> Player<'a> {
         for (handle, entry) in self.handles.into_iter().zip(&mut self.history.entries) {
             match handle {
                 Handle::Plain(completion) => entry.result = completion.wait().map(|()| None),
-                Handle::Download(transfer) => entry.result = transfer.wait().map(Some),
+                Handle::Download(transfer) => {
+                    let ended = transfer.completion().wait();
+                    entry.result = ended.and_then(|()| match transfer.wait() {
+                        // The copy succeeded, but the exit has taken its bytes.
+                        Err(error)
+                            if error.kind() == ErrorKind::ShutDown
+                                && self.setup.faults.contains(&Fault::Exit) =>
+                        {
+                            Ok(None)
+                        }
+                        words => words.map(Some),
+                    });
+                }
                 Handle::None => {}
             }
         }

@@ -3,7 +3,7 @@
 use tidelock::{Buffer, Runtime, Stream};
 use tidelock_sim::Schedule;
 
-use crate::{assert_clean, simulate, touch};
+use crate::{assert_clean, simulate, streams, touch};
 
 const OPERATIONS: u64 = 200_000;
 
@@ -17,10 +17,6 @@ fn launch_at_random(streams: &[Stream]) {
     }
 }
 
-fn streams(runtime: &Runtime, count: usize) -> Vec<Stream> {
-    (0..count).map(|_| runtime.stream("s").unwrap()).collect()
-}
-
 fn per_operation(runtime: &Runtime) -> f64 {
     let stats = runtime.stats();
     (stats.waits + stats.records) as f64 / stats.operations as f64
@@ -30,7 +26,7 @@ fn per_operation(runtime: &Runtime) -> f64 {
 fn one_stream_has_no_waits_and_one_event_in_256() {
     for schedule in [Schedule::Lazy, Schedule::Eager, Schedule::Random] {
         let (sim, runtime) = simulate(schedule);
-        launch_at_random(&streams(&runtime, 1));
+        launch_at_random(&streams::<1>(&runtime));
         let counts = sim.driver().counts();
         assert_eq!((counts.waits, counts.records), (0, OPERATIONS / 256));
         assert_eq!((runtime.stats().waits, runtime.stats().records), (counts.waits, counts.records));
@@ -40,14 +36,14 @@ fn one_stream_has_no_waits_and_one_event_in_256() {
 #[test]
 fn an_idle_second_stream_costs_next_to_nothing() {
     let (_, runtime) = simulate(Schedule::Lazy);
-    launch_at_random(&streams(&runtime, 2)[..1]);
+    launch_at_random(&streams::<2>(&runtime)[..1]);
     assert!(per_operation(&runtime) <= 0.01, "{}", per_operation(&runtime));
 }
 
 #[test]
 fn four_random_streams_cost_at_most_1_7_calls_an_operation() {
     let (sim, runtime) = simulate(Schedule::Lazy);
-    launch_at_random(&streams(&runtime, 4));
+    launch_at_random(&streams::<4>(&runtime));
     println!("waits and records per operation: {:.3}", per_operation(&runtime));
     assert!(per_operation(&runtime) <= 1.7);
     assert_clean(&sim);

@@ -1,20 +1,51 @@
 //! The engine on the simulator: random programs, great numbers of operations, and virtual time.
 
 mod economy;
+mod events;
+mod losses;
 mod makespan;
+mod pool;
 mod random;
+mod releases;
 mod scale;
+mod stuck;
 mod waits;
 
 use std::sync::LazyLock;
 
-use tidelock::{Access, Arg, Completion, Grid, Kernel, Op, Runtime};
-use tidelock_sim::{Schedule, Sim};
+use tidelock::{Access, Arg, Completion, Grid, Kernel, Op, Runtime, RuntimeBuilder, Stream};
+use tidelock_sim::{Schedule, Sim, Stall};
 
 /// A simulator on which a wait that cannot end is an error, and its runtime.
 fn simulate(schedule: Schedule) -> (Sim, Runtime) {
+    simulate_with(schedule, |builder| builder)
+}
+
+fn simulate_with(
+    schedule: Schedule,
+    configure: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder,
+) -> (Sim, Runtime) {
     let sim = Sim::builder(1).schedule(schedule).single_threaded(true).build();
-    (sim.clone(), Runtime::new(sim))
+    (sim.clone(), configure(Runtime::builder(sim)).build().unwrap())
+}
+
+fn streams<const N: usize>(runtime: &Runtime) -> [Stream; N] {
+    std::array::from_fn(|index| runtime.stream(format!("s{index}")).unwrap())
+}
+
+/// Submits operations that do nothing.
+fn idle(stream: &Stream, operations: usize) {
+    (0..operations).for_each(|_| drop(stream.op("idle").submit().unwrap()));
+}
+
+/// Submits an operation that does not finish until the result is dropped.
+fn stall(stream: &Stream) -> Stall {
+    let mut stall = None;
+    let hold = |context: &tidelock::Context<'_>| {
+        context.native::<Sim>().unwrap().stall().map(|made| stall = Some(made))
+    };
+    stream.op("stall").run(hold).unwrap();
+    stall.unwrap()
 }
 
 /// Launches a kernel that is only its accesses.

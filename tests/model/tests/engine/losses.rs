@@ -1,0 +1,143 @@
+//! Lost devices, and the exit, which loses them all.
+
+use std::time::Duration;
+
+use tidelock::{Error, ErrorKind, Runtime, Stream, StreamOptions};
+use tidelock_sim::{Schedule, Sim};
+
+use crate::{assert_clean, idle, simulate, streams, touch};
+
+/// A lazy simulator with two devices, and a stream on each of those listed.
+fn on_devices<const N: usize>(devices: [u32; N]) -> (Sim, Runtime, [Stream; N]) {
+    let sim = Sim::builder(1).devices(2).schedule(Schedule::Lazy).single_threaded(true).build();
+    let runtime = Runtime::new(sim.clone());
+    let streams =
+        devices.map(|device| runtime.stream_with("s", StreamOptions::new().device(device)).unwrap());
+    (sim, runtime, streams)
+}
+
+#[test]
+fn only_the_driver_can_say_that_a_device_is_lost() {
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    let x = stream.alloc::<u8>(1).unwrap();
+    stream.op("hearsay").run(|_| Err(Error::new(ErrorKind::DeviceLost, "some other device"))).unwrap();
+    stream.fill(&x, 1).unwrap().wait().unwrap();
+    sim.driver().lose_device(0).unwrap();
+    stream.fill(&x, 2).unwrap();
+    assert_eq!(stream.fill(&x, 3).unwrap_err().kind(), ErrorKind::DeviceLost);
+}
+
+#[test]
+fn a_loss_names_the_oldest_unfinished_operation_and_is_reported_for_good() {
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    touch(stream.op("finished"), &[]).wait().unwrap();
+    ["oldest", "newest"].into_iter().for_each(|name| drop(touch(stream.op(name), &[])));
+    sim.driver().lose_device(0).unwrap();
+    for _ in 0..2 {
+        assert_eq!(stream.synchronize().unwrap_err().operation(), Some("oldest"));
+    }
+}
+
+#[test]
+fn a_loss_is_reported_for_a_dropped_stream_only_if_it_had_work() {
+    for unfinished in [0, 1] {
+        let (sim, runtime, [doomed, _healthy]) = on_devices([0, 1]);
+        idle(&doomed, unfinished);
+        sim.driver().lose_device(0).unwrap();
+        assert!(runtime.stream("probe").is_err());
+        drop(doomed);
+        assert_eq!(runtime.synchronize().is_err(), unfinished > 0);
+    }
+}
+
+#[test]
+fn host_memory_that_a_lost_device_may_still_write_is_never_reused() {
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    let transfer = stream.download(&stream.alloc::<u8>(100).unwrap()).unwrap();
+    sim.driver().lose_device(0).unwrap();
+    assert!(transfer.wait().is_err());
+    assert_eq!(runtime.pinned_stats().live_bytes, 100);
+}
+
+#[test]
+fn work_on_a_healthy_device_that_follows_lost_work_fails_there() {
+    let (sim, runtime, [doomed, healthy]) = on_devices([0, 1]);
+    let lost = touch(doomed.op("lost"), &[]);
+    let (follower, bystander) =
+        (touch(healthy.op("follower").after(&lost), &[]), touch(healthy.op("bystander"), &[]));
+    sim.driver().lose_device(0).unwrap();
+    assert!(runtime.stream("probe").is_err());
+    assert!(follower.wait().is_err() && bystander.wait().is_ok());
+    assert_eq!(healthy.synchronize().unwrap_err().kind(), ErrorKind::DeviceLost);
+    healthy.synchronize().unwrap();
+}
+
+#[test]
+fn another_devices_event_stands_for_that_device_alone() {
+    for (middle_device, waits) in [(0, 0), (1, 1)] {
+        let (_, runtime, [first, middle, last]) = on_devices([0, middle_device, 0]);
+        let made = touch(first.op("first"), &[]);
+        touch(last.op("last").after(&touch(middle.op("middle").after(&made), &[])), &[]);
+        let before = runtime.stats().waits;
+        touch(last.op("again").after(&made), &[]);
+        assert_eq!(runtime.stats().waits - before, waits);
+    }
+}
+
+#[test]
+fn a_finished_download_is_not_read_once_the_process_exits() {
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    let transfer = stream.download(&stream.alloc::<u8>(1).unwrap()).unwrap();
+    transfer.completion().wait().unwrap();
+    sim.driver().exit();
+    assert_eq!(transfer.wait().unwrap_err().kind(), ErrorKind::ShutDown);
+}
+
+#[test]
+fn a_device_that_is_lost_during_a_capture_is_not_the_programs_fault() {
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());
+    let x = b.upload([1u32]).unwrap();
+    let captured = runtime.capture("graph", &[&a, &b], || {
+        b.fill(&x, 2)?;
+        Ok(sim.driver().lose_device(0)?)
+    });
+    assert_eq!(captured.unwrap_err().kind(), ErrorKind::DeviceLost);
+    runtime.shutdown(Duration::MAX).unwrap();
+    assert_clean(&sim);
+}
+
+#[test]
+fn work_that_a_result_came_through_is_not_failed_by_a_later_loss() {
+    let (sim, runtime, [first, middle, last]) = on_devices([1, 0, 1]);
+    let made = touch(first.op("first"), &[]);
+    let passed_on = touch(middle.op("middle").after(&made), &[]);
+    touch(last.op("last").after(&passed_on), &[]).wait().unwrap();
+    assert_eq!(runtime.stats().in_flight, 0);
+    sim.driver().lose_device(1).unwrap();
+    made.wait().unwrap();
+}
+
+#[test]
+fn a_lost_writer_does_not_stand_in_for_a_reader_on_another_device() {
+    let (sim, runtime, [doomed, healthy]) = on_devices([0, 1]);
+    let (x, y) = (doomed.alloc::<u32>(1).unwrap(), healthy.alloc::<u32>(1).unwrap());
+    let (_signaller, never) = runtime.timeline("never", 0).unwrap();
+    let stall = healthy
+        .op("stall")
+        .may_block()
+        .run(|context| context.native::<Sim>().unwrap().stall().map(std::mem::forget));
+    stall.unwrap();
+    healthy.copy(&x, &y).unwrap();
+    let write = doomed.op("write").wait(&never, 1).fill(&x, 1).unwrap();
+    drop(x);
+    sim.driver().lose_device(0).unwrap();
+    // Any call to the device brings the news.
+    assert!(runtime.stream("probe").is_err() && write.wait().is_err());
+    runtime.trim().unwrap();
+    assert!(runtime.memory_stats(0).unwrap().reserved_bytes > 0, "the copy may still be reading it");
+}
