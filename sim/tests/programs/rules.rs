@@ -98,6 +98,10 @@ fn an_await_follows_the_lowest_signal_that_satisfies_it() {
     finds("signal a t 1; launch a writes x; signal a t 2; await b t 1; launch b reads x", "race 2 5");
     finds("launch a writes x; signal c t 2; await b t 1; launch b reads x; signal a t 1", "bad-signal 2 5");
     finds("signal a t 2; await host t 1; signal host t 1", "bad-signal 1 3");
+    finds(
+        "signal a t 2; signal b t 1; signal a u 2; await c u 1; fill c x; fill b x; sync b",
+        "bad-signal 1 2, race 5 6",
+    );
     finds("timeline v 3; launch a writes x; signal a v 4; await b v 3; launch b reads x", "race 2 5");
 }
 

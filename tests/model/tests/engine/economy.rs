@@ -79,3 +79,14 @@ fn a_warm_allocation_and_its_drop_make_no_driver_call() {
     (0..1000).for_each(|_| drop(round()));
     assert_eq!(sim.driver().counts().calls, calls);
 }
+
+#[test]
+fn each_kind_of_work_is_counted() {
+    let (_, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    let x = stream.upload([1u8]).unwrap();
+    (0..2).for_each(|_| drop(stream.fill(&x, 1)));
+    (0..3).for_each(|_| drop(touch(stream.op("k"), &[])));
+    let stats = runtime.stats();
+    assert_eq!([stats.copies, stats.fills, stats.launches, stats.operations, stats.failed], [1, 2, 3, 6, 0]);
+}

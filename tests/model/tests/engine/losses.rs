@@ -1,5 +1,9 @@
 //! Lost devices, and the exit, which loses them all.
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
 use tidelock::{Error, ErrorKind, Runtime, Stream, StreamOptions};
@@ -73,6 +77,34 @@ fn work_on_a_healthy_device_that_follows_lost_work_fails_there() {
     assert!(follower.wait().is_err() && bystander.wait().is_ok());
     assert_eq!(healthy.synchronize().unwrap_err().kind(), ErrorKind::DeviceLost);
     healthy.synchronize().unwrap();
+}
+
+#[test]
+fn an_unfinished_copy_out_of_a_lost_device_fails() {
+    let (sim, runtime, [doomed, healthy]) = on_devices([0, 1]);
+    let x = doomed.upload([1u8]).unwrap();
+    runtime.synchronize().unwrap();
+    let copy = healthy.copy(&x, &healthy.alloc(1).unwrap()).unwrap();
+    sim.driver().lose_device(0).unwrap();
+    assert!(runtime.stream("probe").is_err());
+    assert_eq!(copy.wait().unwrap_err().kind(), ErrorKind::DeviceLost);
+}
+
+#[test]
+fn the_exit_wakes_a_future_that_no_device_would() {
+    struct Flag(AtomicBool);
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let (sim, runtime) = simulate(Schedule::Lazy);
+    let ((_signaller, never), woken) = (runtime.timeline("never", 0).unwrap(), Arc::new(Flag(false.into())));
+    let (waker, mut future) = (woken.clone().into(), pin!(never.reached(1).into_future()));
+    assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    sim.driver().exit();
+    assert!(woken.0.load(Ordering::Relaxed));
+    assert!(matches!(future.poll(&mut Context::from_waker(&waker)), Poll::Ready(Err(_))));
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 mod economy;
 mod events;
+mod hooked;
 mod losses;
 mod makespan;
+mod meanwhile;
 mod pool;
 mod random;
 mod releases;

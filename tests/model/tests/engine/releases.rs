@@ -85,3 +85,12 @@ fn a_buffer_goes_with_the_last_of_its_handles_whichever_that_is() {
         assert_eq!(runtime.stats().live_buffers, 0);
     }
 }
+
+#[test]
+fn the_stream_past_the_limit_is_refused() {
+    let (_, runtime) = simulate(Schedule::Lazy);
+    let mut all: Vec<_> = (0..4096).map(|_| runtime.stream("s").unwrap()).collect();
+    assert!(runtime.stream("s").unwrap_err().to_string().contains("at most 4096 streams"));
+    all.pop();
+    runtime.stream("s").unwrap();
+}

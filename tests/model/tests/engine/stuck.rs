@@ -96,3 +96,27 @@ fn a_snapshot_says_when_a_wait_covers_more_than_it_needs() {
         assert_eq!(runtime.snapshot().to_dot().contains("its event comes later"), unrelated > 0);
     }
 }
+
+#[test]
+fn shutdown_waits_for_a_signal_that_is_only_short_of_room() {
+    let (_, runtime) = simulate_with(Schedule::Lazy, |builder| builder.max_in_flight(1));
+    let ([a, b], (signaller, timeline)) = (streams(&runtime), runtime.timeline("t", 0).unwrap());
+    idle(&a, 1);
+    a.signal(&signaller, 1).unwrap();
+    let wait = b.wait(&timeline, 1).unwrap();
+    assert_eq!(runtime.stats().held, 2);
+    runtime.shutdown(Duration::MAX).unwrap();
+    wait.wait().unwrap();
+}
+
+#[test]
+fn a_failed_signal_that_the_host_has_overtaken_fails_no_timeline() {
+    let (_, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    let [(open, gate), (signaller, timeline)] = ["gate", "t"].map(|name| runtime.timeline(name, 0).unwrap());
+    let late = stream.op("late").wait(&gate, 1).signal(&signaller, 1).submit().unwrap();
+    signaller.signal(5).unwrap();
+    open.fail(Error::other("no"));
+    assert!(late.wait().is_err());
+    assert_eq!(timeline.value().unwrap(), 5);
+}

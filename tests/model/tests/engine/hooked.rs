@@ -1,0 +1,100 @@
+//! The simulator with a hook in its calls, for a test to fail one or to act while the runtime is in the driver.
+
+use std::sync::{Arc, Mutex};
+
+use tidelock::backend::{
+    Backend, Command, DeviceInfo, HostMemory, RawEvent, RawKernel, RawMemory, RawStream, Simulation, Work,
+};
+use tidelock::{Kernel, Result};
+use tidelock_sim::{Schedule, Sim};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Call {
+    Alloc,
+    Upload,
+    /// An event with no work before it.
+    Record,
+}
+
+type Hook = (Call, Box<dyn FnOnce(&Hooked) -> Result<()> + Send>);
+
+#[derive(Clone)]
+pub struct Hooked {
+    pub sim: Sim,
+    hook: Arc<Mutex<Option<Hook>>>,
+}
+
+impl Hooked {
+    pub fn new() -> Self {
+        Self { sim: Sim::builder(1).devices(2).schedule(Schedule::Lazy).build(), hook: Arc::default() }
+    }
+
+    /// Runs `hook` at the start of the next such call, which fails if the hook does.
+    pub fn before(&self, call: Call, hook: impl FnOnce(&Self) -> Result<()> + Send + 'static) {
+        *self.hook.lock().unwrap() = Some((call, Box::new(hook)));
+    }
+
+    fn begin(&self, call: Call) -> Result<()> {
+        let hook = self.hook.lock().unwrap().take_if(|hook| hook.0 == call);
+        hook.map_or(Ok(()), |(_, hook)| hook(self))
+    }
+}
+
+macro_rules! pass_on {
+    ($($name:ident($argument:ty) $(-> $result:ty)?;)*) => {$(
+        unsafe fn $name(&self, argument: $argument) $(-> $result)? {
+            // SAFETY: The caller's duties are the same.
+            unsafe { self.sim.$name(argument) }
+        }
+    )*};
+}
+
+// SAFETY: Every call either fails before it begins, or is the simulator's.
+unsafe impl Backend for Hooked {
+    fn name(&self) -> &'static str {
+        "hooked"
+    }
+
+    fn devices(&self) -> Vec<DeviceInfo> {
+        self.sim.devices().into_iter().map(|device| DeviceInfo::new(device.name)).collect()
+    }
+
+    fn create_stream(&self, device: u32, name: &str, priority: i32) -> Result<RawStream> {
+        self.sim.create_stream(device, name, priority)
+    }
+
+    unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
+        match command.work {
+            Work::Upload { .. } => self.begin(Call::Upload)?,
+            Work::Nothing if command.waits.is_empty() => self.begin(Call::Record)?,
+            _ => {}
+        }
+        // SAFETY: The caller's duties are the same.
+        unsafe { self.sim.submit(command) }
+    }
+
+    fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
+        self.begin(Call::Alloc).and_then(|()| self.sim.alloc(device, bytes))
+    }
+
+    fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
+        self.sim.alloc_host(bytes)
+    }
+
+    fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
+        self.sim.load(device, kernel)
+    }
+
+    fn simulation(&self) -> Option<&dyn Simulation> {
+        self.sim.simulation()
+    }
+
+    pass_on! {
+        destroy_stream(RawStream);
+        query(RawEvent) -> Result<bool>;
+        wait(RawEvent) -> Result<()>;
+        destroy_event(RawEvent);
+        free(RawMemory);
+        free_host(Box<dyn HostMemory>);
+    }
+}
