@@ -68,6 +68,8 @@ FAULTS = [
      [("engine/watch.rs", "if self.is_settled(point) &&", "if false &&")]),
     ("loom: the limit is one too high", "loom", "p12_back_pressure",
      [("engine/streams.rs", "self.in_flight(slot) < self.settings", "self.in_flight(slot) <= self.settings")]),
+    ("loom: a donation counts the handles too late", "loom", "a_buffer_is_frozen_as_it_is_donated",
+     [("api/buffer.rs", "match unique {", "self.handle.core.lock()?; match unique || self.handle.is_unique() {")]),
     ("loom: shutdown does not wait for calls", "loom", "shutdown_against_submit",
      [("runtime/shutdown.rs", "&& state.calls == 0", "")]),
 ]
