@@ -113,3 +113,13 @@ fn a_stream_that_other_code_captures_for_thirty_seconds_loses_its_device() {
     assert!(error.kind() == ErrorKind::DeviceLost && error.to_string().ends_with("30s: captured"), "{error}");
     healthy.alloc::<u8>(1).unwrap();
 }
+
+#[test]
+fn a_callback_that_falls_due_inside_a_closure_runs_as_the_outer_call_ends() {
+    let (_, runtime) = with_pool(PoolOptions::new());
+    let ([stream], (sender, called)) = (streams(&runtime), mpsc::channel());
+    let done = touch(stream.op("work"), &[]);
+    done.wait().unwrap();
+    stream.op("outer").run(|_| done.on_complete(move |result| sender.send(result).unwrap())).unwrap();
+    called.try_recv().unwrap().unwrap();
+}

@@ -120,3 +120,22 @@ fn a_failed_signal_that_the_host_has_overtaken_fails_no_timeline() {
     assert!(late.wait().is_err());
     assert_eq!(timeline.value().unwrap(), 5);
 }
+
+#[test]
+fn a_snapshot_keeps_the_waits_of_work_that_has_not_finished() {
+    let (_, runtime) = simulate_with(Schedule::Lazy, |builder| builder.precise(true));
+    let [a, b] = streams(&runtime);
+    let consumers = [(); 5].map(|()| touch(b.op("consume").after(&touch(a.op("produce"), &[])), &[]));
+    consumers[0].wait().unwrap();
+    assert_eq!(runtime.snapshot().to_dot().matches("asked for with").count(), 4);
+}
+
+#[test]
+fn a_closure_that_gives_up_is_found_behind_work_that_a_callback_added() {
+    let (_, runtime) = simulate(Schedule::Lazy);
+    let ([a, b], (_signaller, gate)) = (streams(&runtime), runtime.timeline("gate", 0).unwrap());
+    let same = a.clone();
+    touch(b.op("other"), &[]).on_complete(move |_| idle(&same, 1)).unwrap();
+    let hopeless = a.op("hopeless").wait(&gate, 1).run(|_| panic!("it ran")).unwrap();
+    assert_eq!((hopeless.wait().unwrap_err().kind(), runtime.stats().operations), (ErrorKind::Deadlock, 3));
+}
