@@ -128,12 +128,22 @@ impl Hazards {
         }
     }
 
-    /// Reports the writes that a read must follow, and leaves no trace of the read.
-    pub fn peek(&self, range: Range<usize>, follow: &mut impl FnMut(Point, Hazard)) {
-        follow(self.whole.write, Hazard::ReadAfterWrite);
-        for (_, uses) in self.parts.iter().flat_map(|parts| parts.spans.overlapping(range.clone())) {
-            follow(uses.write, Hazard::ReadAfterWrite);
+    /// Reports the writes that a read of a part, or of all, must follow, and leaves no trace of the read.
+    pub fn peek(&self, part: Option<Range<usize>>, follow: &mut impl FnMut(Point, Hazard)) {
+        let mut follow = |write| follow(write, Hazard::ReadAfterWrite);
+        follow(self.whole.write);
+        match (&self.parts, part) {
+            (Some(parts), Some(range)) => {
+                parts.spans.overlapping(range).for_each(|(_, uses)| follow(uses.write))
+            }
+            (Some(parts), None) => parts.writes.visit(follow),
+            (None, _) => {}
         }
+    }
+
+    /// Makes reads of the whole buffer go on following its last write, whatever is written after it.
+    pub fn keep_last_write(&mut self) {
+        self.parts.get_or_insert_default().writes.add(self.whole.write);
     }
 
     /// Notes a use that follows nothing here, so that the buffer outlives it.

@@ -60,8 +60,13 @@ impl Buffer {
         if used.fulfils {
             self.hazards.keep_alive_for(touch.by);
         } else if self.frozen {
-            self.hazards.peek(range, &mut conflict);
+            self.hazards.peek((range.len() < self.bytes).then_some(range), &mut conflict);
         } else if range.len() == self.bytes {
+            // If this write's device is lost, it follows nothing and poisons only its own bytes. The rest of the
+            // object is then still the last writer's.
+            if touch.remote && touch.writes && used.region.len < self.bytes {
+                self.hazards.keep_last_write();
+            }
             self.hazards.touch_whole(touch, &mut conflict);
         } else {
             self.hazards.touch_part(range, touch, finished, &mut conflict);

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
 use tidelock::{Error, ErrorKind, Runtime, Stream, StreamOptions};
-use tidelock_sim::{Schedule, Sim};
+use tidelock_sim::{Profile, Schedule, Sim};
 
 use crate::{assert_clean, idle, simulate, streams, touch};
 
@@ -172,4 +172,29 @@ fn a_lost_writer_does_not_stand_in_for_a_reader_on_another_device() {
     assert!(runtime.stream("probe").is_err() && write.wait().is_err());
     runtime.trim().unwrap();
     assert!(runtime.memory_stats(0).unwrap().reserved_bytes > 0, "the copy may still be reading it");
+}
+
+#[test]
+fn a_lost_write_to_part_of_an_object_does_not_stand_in_for_the_write_of_the_rest() {
+    for frozen in [false, true] {
+        let sim = Sim::builder(1)
+            .devices(2)
+            .profile(Profile::OpenCl)
+            .schedule(Schedule::Lazy)
+            .single_threaded(true)
+            .build();
+        let runtime = Runtime::new(sim.clone());
+        let [writer, reader, doomed] =
+            [0, 0, 1].map(|device| runtime.stream_with("s", StreamOptions::new().device(device)).unwrap());
+        let x = writer.upload([1u32, 2]).unwrap();
+        let (head, tail) = (x.slice(..1).unwrap(), x.slice(1..).unwrap());
+        (0..2).for_each(|_| drop(doomed.copy(&doomed.alloc(1).unwrap(), &tail).unwrap()));
+        sim.driver().lose_device(1).unwrap();
+        assert!(doomed.synchronize().is_err());
+        if frozen {
+            x.freeze().unwrap();
+        }
+        assert_eq!(reader.download(&head).unwrap().wait().unwrap(), [1]);
+        assert_clean(&sim);
+    }
 }
