@@ -63,14 +63,25 @@ struct Inner(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     cause: Cause,
-    origin: Option<(Name, Site)>,
+    origin: Origin,
+}
+
+/// A message lists this many of the operations that may have been at fault.
+const SUSPECTS_SHOWN: usize = 8;
+
+#[derive(Debug)]
+enum Origin {
+    Unknown,
+    Operation(Name, Site),
+    /// One of these, or none of ours if there are none.
+    Among(Vec<(Name, Site)>),
 }
 
 impl Error {
     /// An error of the given kind, from a message or from another error.
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self(Inner(Arc::new(Details { kind, cause: cause.into().into(), origin: None })))
+        Self(Inner(Arc::new(Details { kind, cause: cause.into().into(), origin: Origin::Unknown })))
     }
 
     /// An error of the user's own. [`Error::downcast_ref`] gives it back.
@@ -83,14 +94,14 @@ impl Error {
         self.0.0.kind
     }
 
-    /// The name of the operation that failed first, if an operation did.
+    /// The name of the operation that failed first, if an operation did and it is known which.
     pub fn operation(&self) -> Option<&str> {
-        self.0.0.origin.as_ref().map(|(name, _)| &**name)
+        if let Origin::Operation(name, _) = &self.0.0.origin { Some(name) } else { None }
     }
 
     /// Where the operation that failed first was submitted.
     pub fn location(&self) -> Option<&'static Location<'static>> {
-        self.0.0.origin.as_ref().map(|&(_, site)| site)
+        if let Origin::Operation(_, site) = self.0.0.origin { Some(site) } else { None }
     }
 
     /// The error that this one was made from, if it is an `E`.
@@ -107,24 +118,48 @@ impl Error {
         Self::new(ErrorKind::InvalidArgument, message.into())
     }
 
-    /// Names the operation that failed, unless an earlier one is named already.
+    /// For backends: names the operation that failed, unless an earlier one is named already.
     #[cold]
-    pub(crate) fn at(self, name: &Name, site: Site) -> Self {
-        let Details { kind, cause, origin: None } = &*self.0.0 else { return self };
-        Self(Inner(Arc::new(Details {
-            kind: *kind,
-            cause: cause.clone(),
-            origin: Some((name.clone(), site)),
-        })))
+    #[must_use]
+    pub fn at(self, name: &Name, location: &'static Location<'static>) -> Self {
+        self.with_origin(Origin::Operation(name.clone(), location))
+    }
+
+    /// As `at`, where any of several operations may have been at fault.
+    pub(crate) fn among(self, suspects: Vec<(Name, Site)>) -> Self {
+        match &suspects[..] {
+            [(name, site)] => self.at(name, site),
+            _ => self.with_origin(Origin::Among(suspects)),
+        }
+    }
+
+    fn with_origin(self, origin: Origin) -> Self {
+        let Details { kind, cause, origin: Origin::Unknown } = &*self.0.0 else { return self };
+        Self(Inner(Arc::new(Details { kind: *kind, cause: cause.clone(), origin })))
     }
 }
 
 impl fmt::Display for Inner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((name, site)) = &self.0.origin {
-            write!(f, "`{name}` at {site} failed: ")?;
+        let Details { cause, origin, .. } = &*self.0;
+        match origin {
+            Origin::Operation(name, site) => write!(f, "`{name}` at {site} failed: {cause}"),
+            Origin::Among(suspects) if !suspects.is_empty() => {
+                write!(
+                    f,
+                    "{cause}\n  the driver does not say which operation was at fault; these were unfinished:"
+                )?;
+                suspects
+                    .iter()
+                    .take(SUSPECTS_SHOWN)
+                    .try_for_each(|(name, site)| write!(f, "\n  `{name}` at {site}"))?;
+                match suspects.len().saturating_sub(SUSPECTS_SHOWN) {
+                    0 => Ok(()),
+                    more => write!(f, "\n  and {more} more"),
+                }
+            }
+            _ => cause.fmt(f),
         }
-        self.0.cause.fmt(f)
     }
 }
 

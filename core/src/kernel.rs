@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::raw::RawKernel;
+use crate::backend::{RawKernel, Signature};
 use crate::sync::fresh_id;
 use crate::{HostCall, Name, Result};
 
@@ -20,6 +20,13 @@ pub struct Kernel {
     forms: Arc<Forms>,
 }
 
+/// What one device made of a kernel.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub raw: RawKernel,
+    pub signature: Option<Arc<Signature>>,
+}
+
 #[derive(Clone)]
 struct Forms {
     name: Name,
@@ -27,7 +34,7 @@ struct Forms {
     opencl: Option<Cow<'static, str>>,
     host: Option<Arc<HostBody>>,
     /// The first runtime that loaded it, and the result. Most programs have no other, and need no look-up.
-    first_load: OnceLock<(u64, RawKernel)>,
+    first_load: OnceLock<(u64, Loaded)>,
 }
 
 impl Kernel {
@@ -100,7 +107,7 @@ impl Kernel {
     }
 
     #[inline]
-    pub(crate) fn first_load(&self) -> &OnceLock<(u64, RawKernel)> {
+    pub(crate) fn first_load(&self) -> &OnceLock<(u64, Loaded)> {
         &self.forms.first_load
     }
 }

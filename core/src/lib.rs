@@ -10,6 +10,10 @@
 //! lost. Its [`Completion`], every operation that reads what it should have written, and its stream's next
 //! [`synchronize`](Stream::synchronize) then give the first cause.
 //!
+//! # Features
+//!
+//! `half` exports the `f16` and `bf16` of the crate of that name, and lets them be elements.
+//!
 //! # Handles
 //!
 //! All handles are `Send + Sync`, and keep their runtime alive. Any of them may be dropped at any moment, on any
@@ -37,6 +41,8 @@ pub use bytemuck::Pod;
 pub use engine::Snapshot;
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use grid::Grid;
+#[cfg(feature = "half")]
+pub use half::{bf16, f16};
 pub use host_call::HostCall;
 pub use kernel::{HostBody, Kernel};
 pub use name::Name;

@@ -44,6 +44,41 @@ raw_handle! {
     RawGraph
 }
 
+/// Within the runtime, these stand in for the device of memory that is on none. No backend sees them.
+const PINNED: u32 = u32::MAX;
+const PAGEABLE: u32 = u32::MAX - 1;
+const NOT_FETCHED: u32 = u32::MAX - 2;
+
+/// Bytes within one piece of host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct HostRegion {
+    /// The address at which the piece starts, as it was allocated or pinned.
+    pub base: usize,
+    /// The first byte, counted from there.
+    pub offset: usize,
+    /// The number of bytes.
+    pub len: usize,
+    /// Whether the backend has allocated or pinned the piece. A copy of any other may block.
+    pub pinned: bool,
+}
+
+impl HostRegion {
+    pub(crate) fn of(bytes: *const [u8], pinned: bool) -> Self {
+        Self { base: bytes.expose_provenance(), offset: 0, len: bytes.len(), pinned }
+    }
+
+    /// The first byte.
+    pub fn as_ptr(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.base + self.offset)
+    }
+
+    pub(crate) fn to_region(self) -> Region {
+        let memory = RawMemory::new(if self.pinned { PINNED } else { PAGEABLE }, self.base as u64);
+        Region::new(memory, self.offset, self.len)
+    }
+}
+
 /// Bytes within one driver allocation. The memory of an empty region may be null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -66,5 +101,21 @@ impl Region {
     #[inline]
     pub(crate) const fn part(self, offset: usize, len: usize) -> Self {
         Self::new(self.memory, self.offset + offset, len)
+    }
+
+    pub(crate) fn on_host(self) -> Option<HostRegion> {
+        let Self { memory: RawMemory { bits, device }, offset, len } = self;
+        let pinned = device == PINNED;
+        (pinned || device == PAGEABLE).then_some(HostRegion { base: bits as usize, offset, len, pinned })
+    }
+
+    /// Stands for the bytes of a resident buffer, which has no place on its device until it is fetched.
+    pub(crate) fn not_fetched(resident: u64, len: usize) -> Self {
+        Self::new(RawMemory::new(NOT_FETCHED, resident), 0, len)
+    }
+
+    #[inline]
+    pub(crate) fn resident(self) -> Option<u64> {
+        (self.memory.device == NOT_FETCHED).then_some(self.memory.bits)
     }
 }

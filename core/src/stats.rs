@@ -65,6 +65,10 @@ pub struct MemoryStats {
     pub driver_allocations: u64,
     /// Allocations that got memory which another stream was still using, and so had to follow it.
     pub waits: u64,
+    /// Bytes of [resident buffers](crate::Resident) that were copied to the device.
+    pub loaded_bytes: u64,
+    /// Bytes of resident buffers that were copied back to their homes.
+    pub written_back_bytes: u64,
 }
 
 impl MemoryStats {

@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use tidelock_libcuda::ptx::{Access, MAX_PARAMETER_BYTES, Module, Trace};
+use tidelock_ptx::{Access, MAX_PARAMETER_BYTES, Module, Trace};
 
 /// Room for any few statements. A longer text reaches no new code, and only slows the search.
 const MOST_TEXT_BYTES: usize = 512;
@@ -30,7 +30,7 @@ fn traces(text: &str, arguments: &[u8]) -> Option<Vec<Trace>> {
         });
         assert!(end <= MAX_PARAMETER_BYTES);
     }
-    let trace = |kernel: &tidelock_libcuda::ptx::Kernel| kernel.trace(arguments, [[4; 3]; 2], [[1; 3]; 2]);
+    let trace = |kernel: &tidelock_ptx::Kernel| kernel.trace(arguments, [[4; 3]; 2], [[1; 3]; 2]);
     Some(module.kernels.iter().map(trace).collect())
 }
 

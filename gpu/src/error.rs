@@ -50,11 +50,6 @@ pub(crate) fn unsupported(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unsupported, message.into())
 }
 
-#[cold]
-pub(crate) fn wrong_argument_count(kernel: &str, expected: usize, passed: usize) -> Error {
-    invalid(format!("kernel `{kernel}` takes {expected} arguments, and the launch passed {passed}"))
-}
-
 /// The runtime's backend, which the caller needs to be the one called `name`.
 pub(crate) fn backend_of<'a, B: Backend>(runtime: &'a Runtime, name: &str) -> Result<&'a B> {
     runtime.backend().ok_or_else(|| {

@@ -18,6 +18,7 @@
 //! | `cuda` | yes | `Cuda` |
 //! | `opencl` | yes | `OpenCl` |
 //! | `cudarc-0_19` | no | conversions to and from cudarc's contexts, streams, slices and events |
+//! | `nvtx` | no | an NVTX range around each operation, when a profiler is attached |
 //!
 //! Comments cite driver rules by number (C5, O3). `docs/backends.md` in the repository lists them.
 

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tidelock::Result;
 
@@ -14,23 +14,24 @@ use crate::error::invalid;
 /// A driver's module or program, as an address.
 pub(crate) type Program = usize;
 
-pub(crate) struct Programs<K>(Mutex<Known<K>>);
+/// `S` is what the backend has learnt from a source, and `K` what it keeps for an entry point.
+pub(crate) struct Programs<S, K>(Mutex<Known<S, K>>);
 
-struct Known<K> {
-    by_source: HashMap<Box<str>, Program>,
+struct Known<S, K> {
+    by_source: HashMap<Box<str>, (Program, Arc<S>)>,
     /// The address of a box in `entries`.
     by_name: HashMap<(Program, CString), usize>,
     programs: Vec<Program>,
     entries: Vec<Box<K>>,
 }
 
-impl<K> Default for Known<K> {
+impl<S, K> Default for Known<S, K> {
     fn default() -> Self {
         Self { by_source: HashMap::new(), by_name: HashMap::new(), programs: Vec::new(), entries: Vec::new() }
     }
 }
 
-impl<K> Programs<K> {
+impl<S, K> Programs<S, K> {
     pub(crate) fn new() -> Self {
         Self(Mutex::default())
     }
@@ -40,31 +41,31 @@ impl<K> Programs<K> {
         &self,
         source: &str,
         name: &str,
-        build: impl FnOnce(&CStr) -> Result<Program>,
-        find: impl FnOnce(Program, &CStr) -> Result<K>,
+        build: impl FnOnce(&CStr) -> Result<(Program, S)>,
+        find: impl FnOnce(Program, &S, &CStr) -> Result<K>,
     ) -> Result<u64> {
         let text = |what: &str, text: &str| {
             CString::new(text)
                 .map_err(|_| invalid(format!("the {what} of kernel {name:?} contains a NUL byte")))
         };
         let name = text("name", name)?;
-        let known = self.lock().by_source.get(source).copied();
-        let program = match known {
-            Some(program) => program,
+        let known = self.lock().by_source.get(source).cloned();
+        let (program, learnt) = match known {
+            Some(known) => known,
             None => {
                 // Compilers such as NVRTC return their text with its terminator.
                 let built = build(&text("source", source.trim_end_matches('\0'))?);
                 crate::exit::arm();
-                let (program, mut known) = (built?, self.lock());
+                let ((program, learnt), mut known) = (built?, self.lock());
                 known.programs.push(program);
-                *known.by_source.entry(source.into()).or_insert(program)
+                known.by_source.entry(source.into()).or_insert((program, Arc::new(learnt))).clone()
             }
         };
         let key = (program, name);
         if let Some(&address) = self.lock().by_name.get(&key) {
             return Ok(address as u64);
         }
-        let entry = Box::new(find(program, &key.1)?);
+        let entry = Box::new(find(program, &learnt, &key.1)?);
         let mut known = self.lock();
         known.entries.push(entry);
         let address = std::ptr::from_ref::<K>(&known.entries[known.entries.len() - 1]) as usize;
@@ -77,7 +78,7 @@ impl<K> Programs<K> {
         (known.programs, known.entries)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Known<K>> {
+    fn lock(&self) -> MutexGuard<'_, Known<S, K>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

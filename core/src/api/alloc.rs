@@ -13,11 +13,11 @@ use super::bytes_of;
 use crate::backend::Region;
 use crate::engine::BufferKey;
 use crate::error::Site;
-use crate::runtime::{Pending, Request, Room};
+use crate::runtime::{Pending, Place, Request, Room};
 use crate::{Buffer, Result, Stream};
 
 impl Stream {
-    /// Allocates `len` elements with unspecified values on this stream's device.
+    /// Allocates `len` elements with unspecified values from this handle's [pool](Self::with_pool).
     ///
     /// Any stream may use the buffer; this one is least likely to have to wait for its memory. When memory is
     /// short, the call waits for what has been freed already, asks the runtime's
@@ -48,6 +48,7 @@ impl Stream {
             len,
             site: Location::caller(),
             pending: Pending::default(),
+            place: Place::default(),
             element: PhantomData,
         }
     }
@@ -66,7 +67,13 @@ impl Stream {
 
     #[inline]
     fn request<T>(&self, len: usize, site: Site) -> Result<Request> {
-        Ok(Request { slot: self.0.slot, device: self.device(), bytes: bytes_of::<T>(len)?, site })
+        Ok(Request {
+            slot: self.0.slot,
+            device: self.device(),
+            pool: self.0.pool,
+            bytes: bytes_of::<T>(len)?,
+            site,
+        })
     }
 
     #[inline]
@@ -76,6 +83,8 @@ impl Stream {
 }
 
 /// An allocation that waits for room, from [`Stream::alloc_async`]. Dropping it allocates nothing.
+///
+/// From its first poll it has a place in its pool's queue, and memory may be set aside for it.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless they are awaited"]
 pub struct AllocFuture<T> {
@@ -83,6 +92,7 @@ pub struct AllocFuture<T> {
     len: usize,
     site: Site,
     pending: Pending,
+    place: Place,
     element: PhantomData<fn() -> T>,
 }
 
@@ -90,10 +100,10 @@ impl<T> Future for AllocFuture<T> {
     type Output = Result<Buffer<T>>;
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        let Self { stream, len, site, pending, .. } = self.get_mut();
+        let Self { stream, len, site, pending, place, .. } = self.get_mut();
         let request = stream.request::<T>(*len, site)?;
         let polled = pending.poll_with(stream.core(), context.waker(), |locked| {
-            locked.try_alloc(request, Room::Dropped(None))
+            locked.try_alloc(request, Room::Dropped(None), place)
         });
         polled.map_ok(|allocated| stream.wrap(allocated, *len))
     }
@@ -102,5 +112,6 @@ impl<T> Future for AllocFuture<T> {
 impl<T> Drop for AllocFuture<T> {
     fn drop(&mut self) {
         self.pending.cancel(self.stream.core());
+        self.stream.core().on_drop(|locked| self.place.leave(locked));
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::buffer::BufferHandle;
-use crate::backend::Mode;
+use crate::backend::{Mode, Number};
 use crate::engine::Use;
 
 /// How an operation uses a buffer, from [`Buffer::read`](crate::Buffer::read) and its siblings.
@@ -18,6 +18,7 @@ pub struct Access<'a> {
     pub(super) start: usize,
     pub(super) bytes: usize,
     pub(super) element_bytes: usize,
+    pub(super) number: Option<Number>,
     pub(super) mode: Mode,
     pub(super) only: Option<&'a [Range<usize>]>,
 }
@@ -28,6 +29,11 @@ impl<'a> Access<'a> {
     /// kernel gets a null pointer, as it does for an empty buffer.
     pub fn only(self, ranges: &'a [Range<usize>]) -> Self {
         Self { only: Some(ranges), ..self }
+    }
+
+    /// Passes the buffer to a parameter of any element type, for a kernel that means to reinterpret its bytes.
+    pub fn untyped(self) -> Self {
+        Self { number: None, ..self }
     }
 
     /// All the bytes that the operation is given, whichever of them it touches.
@@ -65,7 +71,7 @@ pub struct Arg<'a>(pub(super) ArgKind<'a>);
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ArgKind<'a> {
     Buffer(Access<'a>),
-    Scalar(&'a [u8]),
+    Scalar(&'a [u8], Option<Number>),
 }
 
 impl<'a> From<Access<'a>> for Arg<'a> {
@@ -99,7 +105,7 @@ impl<T: Pod> sealed::AsArg for T {}
 impl<T: Pod> AsArg for T {
     #[inline]
     fn as_arg(&self) -> Arg<'_> {
-        Arg(ArgKind::Scalar(bytemuck::bytes_of(self)))
+        Arg(ArgKind::Scalar(bytemuck::bytes_of(self), Number::of::<T>()))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
-use crate::backend::{Mode, Region};
+use crate::backend::{Mode, Number, Region};
 use crate::engine::BufferKey;
 use crate::runtime::Core;
 use crate::{Access, Error, Name, Refused, Result};
@@ -91,12 +91,14 @@ impl<T> Buffer<T> {
         self.handle.region.part(self.start, self.len * size_of::<T>())
     }
 
-    /// Names the allocation, for errors, snapshots and [`Runtime::allocations`](crate::Runtime::allocations).
+    /// Names the allocation, for errors, snapshots, the simulator's recordings and
+    /// [`Runtime::allocations`](crate::Runtime::allocations).
     #[must_use]
     pub fn named(self, name: impl Into<Name>) -> Self {
         let name = name.into();
         if let Ok(mut locked) = self.handle.core.lock() {
-            locked.engine.name_buffer(self.handle.key, name);
+            locked.engine.name_buffer(self.handle.key, self.handle.region, name);
+            locked.pass_on_names();
         }
         self
     }
@@ -128,6 +130,7 @@ impl<T> Buffer<T> {
             start: self.start,
             bytes: self.len * element_bytes,
             element_bytes,
+            number: Number::of::<T>(),
             mode,
             only: None,
         }
@@ -160,13 +163,20 @@ impl<T> Buffer<T> {
         locked.engine.freeze(self.handle.key)
     }
 
+    /// The same bytes as other elements, if they are a whole number of those.
+    pub(super) fn cast<U>(&self) -> Option<Buffer<U>> {
+        let (bytes, size) = (self.region().len, size_of::<U>());
+        let len = bytes.checked_div(size).filter(|len| len * size == bytes)?;
+        Some(Buffer { handle: self.handle.clone(), start: self.start, len, element: PhantomData })
+    }
+
     /// Refuses unless this is the only handle, and may be written.
     pub(super) fn check_unique(&mut self, verb: &str) -> Result<()> {
         // First, since no other handle can freeze the buffer once there is none.
         let unique = self.handle.is_unique();
         let frozen = self.handle.core.lock().and_then(|locked| {
             locked.check_open()?;
-            Ok(locked.engine.is_frozen(self.handle.key))
+            Ok(locked.engine.is_read_only(self.handle.key))
         })?;
         if frozen {
             return Err(Error::invalid(format!("cannot {verb} a frozen buffer")));

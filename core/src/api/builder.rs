@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::engine::{Engine, HostPool, Pool, Settings};
-use crate::runtime::{Core, Locked, Log, OutOfMemoryHandler, reap_orphans};
+use crate::runtime::{Core, Log, OutOfMemoryHandler, reap_orphans};
 use crate::{Error, PoolOptions, Result, Runtime};
 
 /// Settings for a [`Runtime`], from [`Runtime::builder`].
@@ -20,6 +20,7 @@ pub struct RuntimeBuilder {
     pinned_budget: usize,
     out_of_memory: Option<OutOfMemoryHandler>,
     log: Option<Log>,
+    trace: Option<Box<dyn Write + Send>>,
 }
 
 impl RuntimeBuilder {
@@ -32,6 +33,7 @@ impl RuntimeBuilder {
             pinned_budget: 1 << 30,
             out_of_memory: None,
             log: None,
+            trace: None,
         }
     }
 
@@ -82,20 +84,24 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Writes a timeline of the device's work in Chrome's trace format, for Perfetto: each operation on its stream,
+    /// an arrow for each wait, and the size of each pool. Every operation then gets two timestamps. The trace is
+    /// complete after [`Runtime::shutdown`], which also reports any error from the writer.
+    pub fn trace(mut self, writer: impl Write + Send + 'static) -> Self {
+        self.trace = Some(Box::new(writer));
+        self
+    }
+
     /// Checks the settings, and reserves each pool's initial size.
-    pub fn build(self) -> Result<Runtime> {
-        let checked = self.check();
+    pub fn build(mut self) -> Result<Runtime> {
+        let (checked, trace) = (self.check(), self.trace.take());
         let runtime = if checked.is_ok() { self } else { Self::new(self.backend) }.build_unchecked();
-        let reserve = |locked: &mut Locked<'_>, device: usize| match locked.engine.devices[device]
-            .pool
-            .initial_size()
-        {
-            Some(size) => locked.add_segment(device as u32, size, 0).map(drop),
-            None => Ok(()),
-        };
         let mut devices = 0..runtime.devices().len();
         let ready = checked.and_then(|()| {
-            runtime.core.enter(|locked| devices.try_for_each(|device| reserve(locked, device)))
+            runtime.core.enter(|locked| {
+                trace.map_or(Ok(()), |writer| locked.begin_trace(writer))?;
+                devices.try_for_each(|device| locked.fill_pool(locked.engine.devices[device].pool))
+            })
         });
         if ready.is_err() {
             // This releases the backend. The first error is the one to report.
@@ -125,9 +131,9 @@ impl RuntimeBuilder {
         let devices = self.backend.devices();
         let pools = (0..).zip(&devices).map(|(index, info)| {
             let own = self.device_pools.iter().rfind(|&&(device, _)| device == index);
-            Pool::new(own.map_or(self.pool, |&(_, options)| options), info.whole_objects)
+            Pool::new(index, None, own.map_or(self.pool, |&(_, options)| options), info.whole_objects)
         });
-        let engine = Engine::new(self.settings, pools.collect(), HostPool::new(self.pinned_budget));
+        let engine = Engine::new(self.settings, &devices, pools.collect(), HostPool::new(self.pinned_budget));
         Runtime {
             core: Arc::new(Core::new(self.backend, devices, engine, self.out_of_memory, self.log)),
             fillers: Arc::default(),

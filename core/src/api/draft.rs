@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::args::ArgKind;
 use super::buffer::out_of_bounds;
 use super::check_same_runtime;
+use super::resident::Fetched;
 use crate::backend::{Argument, RawKernel, RawMemory, Region};
 use crate::engine::{Label, Repeatable, Task, Use};
 use crate::runtime::{BorrowedLaunch, Extra, Payload, Submission};
@@ -27,12 +28,13 @@ pub(super) fn launch(
     args: impl Args,
 ) -> Result<Completion> {
     let (mut uses, mut arguments) = (ArrayVec::<Use, FEW>::new(), ArrayVec::<Argument<'_>, FEW>::new());
+    let mut numbers = [None; FEW];
     let mut usual = !grid.is_empty();
     args.visit(
         #[inline(always)]
         |arg| {
-            let argument = match arg.0 {
-                ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+            let (argument, number) = match arg.0 {
+                ArgKind::Scalar(bytes, number) => (Argument::Scalar(bytes), number),
                 ArgKind::Buffer(access) => {
                     let used = access.view();
                     usual &= access.only.is_none()
@@ -41,9 +43,10 @@ pub(super) fn launch(
                         && used.region.memory.device() == stream.device()
                         && used.region.offset & (stream.0.argument_alignment - 1) == 0;
                     usual &= uses.try_push(used).is_ok();
-                    Argument::Buffer(used.region, used.mode)
+                    (Argument::Buffer(used.region, used.mode), access.number)
                 }
             };
+            numbers[arguments.len() % FEW] = number;
             usual &= arguments.try_push(argument).is_ok();
         },
     );
@@ -51,20 +54,18 @@ pub(super) fn launch(
         return args.with_args(|args| Draft::new(stream, label).launch(kernel, grid, args));
     }
 
-    submit_launch(stream, label, &uses, None, kernel, &grid, &arguments)
+    let loaded = RawKernel::new(stream.device(), 0);
+    let op = Submission { slot: stream.0.slot, label, uses: &uses, extra: None };
+    submit_launch(
+        stream,
+        op,
+        &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, numbers: &numbers },
+    )
 }
 
-fn submit_launch(
-    stream: &Stream,
-    label: &Label,
-    uses: &[Use],
-    extra: Option<Box<Extra>>,
-    kernel: &Kernel,
-    grid: &Grid,
-    args: &[Argument<'_>],
-) -> Result<Completion> {
-    let op = Submission { slot: stream.0.slot, label, uses, extra };
-    submit(stream, op, &mut BorrowedLaunch { kernel, loaded: RawKernel::new(stream.device(), 0), grid, args })
+// Not generic, so that the launch path is compiled once.
+fn submit_launch(stream: &Stream, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Completion> {
+    submit(stream, op, launch)
 }
 
 #[inline(always)]
@@ -80,15 +81,17 @@ fn submit(stream: &Stream, op: Submission<'_>, payload: &mut impl Payload) -> Re
 /// An operation whose accesses have been checked.
 pub(super) struct Draft<'a> {
     pub stream: &'a Stream,
-    label: &'a Label,
+    pub label: &'a Label,
     pub uses: SmallVec<[Use; 16]>,
     pub extra: Option<Box<Extra>>,
+    /// Keeps the resident buffers among the uses on the device until the operation has been submitted.
+    fetched: Vec<Fetched>,
 }
 
 impl<'a> Draft<'a> {
     #[inline]
     pub fn new(stream: &'a Stream, label: &'a Label) -> Self {
-        Self { stream, label, uses: SmallVec::new(), extra: None }
+        Self { stream, label, uses: SmallVec::new(), extra: None, fetched: Vec::new() }
     }
 
     #[inline]
@@ -98,13 +101,18 @@ impl<'a> Draft<'a> {
     }
 
     #[inline]
-    fn check_device(&self, access: &Access<'_>) -> Result<()> {
-        let device = access.buffer.region.memory.device();
-        if device == self.stream.device() { Ok(()) } else { Err(self.wrong_device(device)) }
+    pub fn check_device(&self, access: &Access<'_>) -> Result<()> {
+        let (region, device) = (access.buffer.region, access.buffer.region.memory.device());
+        // A resident buffer's device is checked when it is fetched.
+        if device == self.stream.device() || region.resident().is_some() {
+            Ok(())
+        } else {
+            Err(self.wrong_device(device))
+        }
     }
 
     #[cold]
-    fn wrong_device(&self, device: u32) -> Error {
+    pub fn wrong_device(&self, device: u32) -> Error {
         let (name, own) = (self.stream.name(), self.stream.device());
         Error::invalid(format!(
             "a buffer on device {device} cannot be used by stream `{name}` on device {own}; copy it first"
@@ -112,7 +120,7 @@ impl<'a> Draft<'a> {
     }
 
     #[inline]
-    fn add_from_any_device(&mut self, access: &Access<'_>) -> Result<()> {
+    pub fn add_from_any_device(&mut self, access: &Access<'_>) -> Result<()> {
         check_same_runtime(self.stream.core(), &access.buffer.core, "buffer")?;
         match access.only {
             None if access.bytes > 0 => self.uses.push(access.view()),
@@ -137,13 +145,22 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// The operation as the runtime takes it, with its resident buffers on the device.
     #[inline]
-    fn submission(&mut self) -> Submission<'_> {
-        Submission { slot: self.stream.0.slot, label: self.label, uses: &self.uses, extra: self.extra.take() }
+    pub fn submission(&mut self, args: &mut [Argument<'_>]) -> Result<Submission<'_>> {
+        if self.uses.iter().any(|used| used.region.resident().is_some()) {
+            self.fetched = self.fetch_residents(args)?;
+        }
+        Ok(Submission {
+            slot: self.stream.0.slot,
+            label: self.label,
+            uses: &self.uses,
+            extra: self.extra.take(),
+        })
     }
 
     pub fn submit(&mut self, payload: &mut impl Payload) -> Result<Completion> {
-        submit(self.stream, self.submission(), payload)
+        submit(self.stream, self.submission(&mut [])?, payload)
     }
 
     pub fn launch(&mut self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<Completion> {
@@ -151,7 +168,7 @@ impl<'a> Draft<'a> {
         let alignment = self.stream.0.argument_alignment;
         for (index, arg) in args.iter().enumerate() {
             arguments.push(match &arg.0 {
-                ArgKind::Scalar(bytes) => Argument::Scalar(bytes),
+                ArgKind::Scalar(bytes, _) => Argument::Scalar(bytes),
                 ArgKind::Buffer(access) => {
                     let before = self.uses.len();
                     self.add(access)?;
@@ -168,7 +185,17 @@ impl<'a> Draft<'a> {
         if grid.is_empty() {
             return self.submit(&mut Task::Nothing);
         }
-        submit_launch(self.stream, self.label, &self.uses, self.extra.take(), kernel, &grid, &arguments)
+        let number = |arg: &Arg<'_>| match arg.0 {
+            ArgKind::Scalar(_, number) | ArgKind::Buffer(Access { number, .. }) => number,
+        };
+        let numbers: SmallVec<[_; FEW]> = args.iter().map(number).collect();
+        let (stream, op) = (self.stream, self.submission(&mut arguments)?);
+        let loaded = RawKernel::new(stream.device(), 0);
+        submit_launch(
+            stream,
+            op,
+            &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, numbers: &numbers },
+        )
     }
 
     pub fn copy(&mut self, from: &Access<'_>, to: &Access<'_>) -> Result<Completion> {

@@ -7,8 +7,8 @@ use bytemuck::Pod;
 use super::buffer::BufferHandle;
 use super::draft::Draft;
 use crate::backend::{Mode, RawStream, Region};
-use crate::engine::{BufferKey, Foreign, Label, Order, Slot, Storage, Task, Tracked, Use};
-use crate::runtime::{Closure, Locked, Submission};
+use crate::engine::{Borrower, BufferKey, Foreign, Label, Order, Slot, Storage, Task, Use};
+use crate::runtime::{Closure, Locked, Patience, Submission};
 use crate::{Buffer, Error, ErrorKind, Refused, Result, Stream};
 
 /// The use of all of a buffer, unless it is empty.
@@ -22,6 +22,8 @@ impl Stream {
     ///
     /// After the buffer's last use has finished, `release` is called with `owner`, as a
     /// [callback](crate::Completion::on_complete) is. [`Buffer::into_owner`] gives `owner` back instead.
+    ///
+    /// Memory that overlaps a live import or a pool is refused.
     ///
     /// # Safety
     ///
@@ -49,14 +51,21 @@ impl Stream {
                 )));
             }
             locked.check_not_capturing("importing memory")?;
-            locked.admit(slot, true)?;
+            locked.admit(slot, Some(Patience::DEVICE))?;
             locked.engine.check(slot, &[], None)?;
+            let extent = locked.engine.extent(region);
+            if locked.engine.occupied.overlaps(extent) {
+                return Err(Error::invalid(
+                    "the memory overlaps memory that this runtime already has, and their uses would not be ordered; use a slice of that buffer",
+                ));
+            }
             let (owner, release) = parts.take().expect("taken once");
             let release =
                 Box::new(|owner: Box<dyn Any + Send>| release(*owner.downcast().expect("it is the owner")));
-            let storage = Storage::Foreign(Box::new(Foreign { owner: Box::new(owner), release }));
+            let storage = Storage::Foreign(Box::new(Foreign { extent, owner: Box::new(owner), release }));
             let key = locked.engine.add_buffer(device, region.len, storage, label.site);
-            locked.declare(slot, &label, &whole(key, region, Mode::Overwrite));
+            let uses = whole(key, region, Mode::Overwrite);
+ locked.engine.submit_held(slot, label.clone(), &uses, Order::default(), Task::Nothing);
             Ok(key)
         });
         match (imported, parts) {
@@ -72,13 +81,6 @@ impl Stream {
 }
 
 impl Locked<'_> {
-    /// Submits an operation with no work, without calling the driver.
-    fn declare(&mut self, slot: Slot, label: &Label, uses: &[Use]) {
-        let mut tracked = Tracked::default();
-        let point = self.engine.submit(slot, uses, &mut tracked);
-        self.engine.hold(point, label.clone(), uses, tracked, Order::default(), Task::Nothing);
-    }
-
     /// Orders a stream after all that conflicts with `uses`, which have been checked, and waits until that
     /// order is with the driver.
     fn catch_up(&mut self, slot: Slot, label: &Label, uses: &[Use]) -> Result<()> {
@@ -97,11 +99,12 @@ impl Locked<'_> {
 }
 
 impl<T> Buffer<T> {
-    /// Lends the whole allocation to other code, which may put work on `stream` that uses it.
+    /// Lends these elements to other code, which may put work on `stream` that uses them.
     ///
-    /// The stream is first ordered after the buffer's earlier uses; this blocks until those are issued.
-    /// Operations on the buffer are then refused until the guard is dropped, which counts as a write on the
-    /// stream, or as a read if the buffer is frozen. The memory stays valid for as long as the guard lives.
+    /// The stream is first ordered after their earlier uses; this blocks until those are issued. Operations on
+    /// them, and on OpenCL on any part of their allocation, are then refused until the guard is dropped, which
+    /// counts as a write on the stream. A frozen buffer is lent for reading, and can still be read and lent
+    /// meanwhile. The memory stays valid for as long as the guard lives.
     #[track_caller]
     pub fn export(&self, stream: &Stream) -> Result<Export> {
         let label = Label { may_block: true, only_orders: true, ..Label::new("export") };
@@ -109,12 +112,15 @@ impl<T> Buffer<T> {
         let (key, slot) = (self.handle.key, stream.0.slot);
         let uses = stream.core().enter(|locked| {
             locked.check_not_capturing("exporting a buffer")?;
-            locked.admit(slot, true)?;
-            let mode = if locked.engine.is_frozen(key) { Mode::Read } else { Mode::Write };
-            let uses = whole(key, self.handle.region, mode);
+            locked.admit(slot, Some(Patience::DEVICE))?;
+            let mode = if locked.engine.is_read_only(key) { Mode::Read } else { Mode::Write };
+            let uses = Vec::from_iter(Some(self.access(mode).view()).filter(|used| used.region.len > 0));
             locked.engine.check(slot, &uses, None)?;
-            locked.engine.set_lent(key, true);
-            locked.catch_up(slot, &label, &uses).inspect_err(|_| locked.engine.set_lent(key, false))?;
+            uses.iter().for_each(|used| locked.engine.lend(used, Borrower::Export));
+            let caught_up = locked.catch_up(slot, &label, &uses);
+            caught_up.inspect_err(|_| {
+                uses.iter().for_each(|used| locked.engine.end_loan(used, Borrower::Export))
+            })?;
             Ok(uses)
         })?;
         let label = Label::new("end of export");
@@ -141,7 +147,7 @@ impl<T> Buffer<T> {
         Draft::new(stream, &label).add(&self.read())?;
         let foreign = stream.core().enter(|locked| {
             locked.check_not_capturing("giving a buffer back")?;
-            locked.admit(slot, true)?;
+            locked.admit(slot, Some(Patience::DEVICE))?;
             if !locked.engine.is_owned_by::<O>(key) {
                 return Err(Error::invalid(format!(
                     "the buffer was not imported from a `{}`",
@@ -183,8 +189,17 @@ impl Export {
 impl Drop for Export {
     fn drop(&mut self) {
         self.buffer.core.on_drop(|locked| {
-            locked.engine.set_lent(self.buffer.key, false);
-            locked.declare(self.stream.0.slot, &self.label, &self.uses);
+            self.uses.iter().for_each(|used| locked.engine.end_loan(used, Borrower::Export));
+            // An empty export lends nothing, and so has not kept the runtime from shutting down.
+            if !self.uses.is_empty() {
+                locked.engine.submit_held(
+                    self.stream.0.slot,
+                    self.label.clone(),
+                    &self.uses,
+                    Order::default(),
+                    Task::Nothing,
+                );
+            }
         });
     }
 }

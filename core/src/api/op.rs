@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::check_same_runtime;
 use super::draft::Draft;
 use crate::engine::{Label, Task};
-use crate::runtime::{Closure, Extra, Fate};
+use crate::runtime::{Closure, Extra, Fate, Patience};
 use crate::{
     Access, Args, Buffer, Completion, Context, Error, Grid, Kernel, Result, Signaller, Stream, Timeline,
 };
@@ -105,6 +105,11 @@ impl<'a> Op<'a> {
     pub fn takes(mut self, time: Duration) -> Self {
         self.label.takes = Some(time);
         self
+    }
+
+    /// Refuses it if its stream has no room for it within `timeout`.
+    pub(super) fn admitted_within(self, timeout: Duration) -> Self {
+        self.order(Ok(()), |extra| extra.patience = Some(Patience::at_most(timeout)))
     }
 
     /// Checks what has been declared, and passes it on.

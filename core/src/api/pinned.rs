@@ -9,8 +9,8 @@ use bytemuck::Pod;
 
 use super::bytes_of;
 use crate::engine::HostBlock;
-use crate::runtime::Core;
-use crate::{Error, ErrorKind, Result, Runtime};
+use crate::runtime::{Core, Locked, zeroed};
+use crate::{Error, Result, Runtime};
 
 /// Host memory that goes back to its pool when it is dropped.
 pub(super) struct Staging {
@@ -26,9 +26,22 @@ impl Staging {
         let pinned = core.enter(|locked| {
             locked.check_not_capturing("a transfer to or from the host")?;
             locked.check_open()?;
-            let block = (bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten();
-            Ok(block.inspect(|_| locked.begin_call()))
+            Ok(Self::take_pinned(locked, bytes))
         })?;
+        Self::or_pageable(core, pinned, bytes)
+    }
+
+    /// As `new`, for a transfer that has been accepted. It runs no user code, which could wait for that transfer.
+    pub fn for_chunk(core: &Arc<Core>, bytes: usize) -> Result<Self> {
+        let pinned = Self::take_pinned(&mut core.lock()?, bytes);
+        Self::or_pageable(core, pinned, bytes)
+    }
+
+    fn take_pinned(locked: &mut Locked<'_>, bytes: usize) -> Option<HostBlock> {
+        (bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten().inspect(|_| locked.begin_call())
+    }
+
+    fn or_pageable(core: &Arc<Core>, pinned: Option<HostBlock>, bytes: usize) -> Result<Self> {
         let brief = pinned.is_some();
         let block = pinned.map_or_else(|| zeroed(bytes).map(HostBlock::Pageable), Ok)?;
         Ok(Self::from_block(core, block, brief))
@@ -62,15 +75,6 @@ impl Drop for Staging {
     }
 }
 
-pub(super) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| {
-        Error::new(
-            ErrorKind::OutOfMemory,
-            format!("out of host memory for {len} elements of {} bytes", size_of::<T>()),
-        )
-    })
-}
-
 /// Elements in pinned host memory, from [`Runtime::pinned`]. Transfers of them need no staging copy.
 ///
 /// The memory is the driver's. Do not touch it while the process exits, or in a forked child.
@@ -100,18 +104,23 @@ impl<T> fmt::Debug for Pinned<T> {
     }
 }
 
+/// The size of `len` elements, if pinned memory can hold them.
+pub(super) fn pinned_bytes<T>(len: usize) -> Result<usize> {
+    if align_of::<T>() > 16 || size_of::<T>() == 0 {
+        return Err(Error::invalid(
+            "a pinned element must have a size, and an alignment of at most 16 bytes",
+        ));
+    }
+    bytes_of::<T>(len)
+}
+
 impl Runtime {
     /// Allocates `len` zeroed elements of pinned host memory. Their alignment can be at most 16 bytes.
     ///
     /// If the [budget](crate::RuntimeBuilder::pinned_budget) is spent, this waits for the transfers that will
     /// return memory to it, and then fails.
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
-        if align_of::<T>() > 16 || size_of::<T>() == 0 {
-            return Err(Error::invalid(
-                "a pinned element must have a size, and an alignment of at most 16 bytes",
-            ));
-        }
-        let bytes = bytes_of::<T>(len)?;
+        let bytes = pinned_bytes::<T>(len)?;
         let block = match bytes {
             0 => HostBlock::Pageable(Vec::new()),
             _ => self.core.enter(|locked| locked.pinned(bytes, true).inspect(|_| locked.begin_call()))?,

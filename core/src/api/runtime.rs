@@ -74,7 +74,7 @@ impl Runtime {
     /// A new stream, on any device and with any priority.
     pub fn stream_with(&self, name: impl Into<Name>, options: StreamOptions) -> Result<Stream> {
         let (name, StreamOptions { device, priority }) = (name.into(), options);
-        let (slot, raw) = self.core.enter(|locked| {
+        let (slot, raw, pool) = self.core.enter(|locked| {
             if locked.check_may_wait().is_ok() && locked.engine.is_closing_poll_due() {
                 locked.poll_closing_streams();
             }
@@ -83,9 +83,10 @@ impl Runtime {
             locked.engine.check_room_for_stream()?;
             let raw = locked.call_device(device, |backend| backend.create_stream(device, &name, priority))?;
             let slot = locked.engine.open_stream(name.clone(), raw);
-            Ok((slot.inspect_err(|_| locked.engine.add_chore(Chore::DestroyStream(raw)))?, raw))
+            let slot = slot.inspect_err(|_| locked.engine.add_chore(Chore::DestroyStream(raw)))?;
+            Ok((slot, raw, locked.engine.devices[device as usize].pool))
         })?;
-        Ok(Stream::new(self.clone(), name, slot, raw))
+        Ok(Stream::new(self.clone(), name, slot, raw, pool))
     }
 
     /// For backends: takes over a stream that was made elsewhere. `tidelock-gpu` has safe forms of this.
@@ -97,11 +98,14 @@ impl Runtime {
     #[allow(unsafe_code)]
     pub unsafe fn adopt_stream(&self, name: impl Into<Name>, raw: RawStream) -> Result<Stream> {
         let name = name.into();
-        let slot = self.core.enter(|locked| {
+        let (slot, pool) = self.core.enter(|locked| {
             locked.check_open()?;
-            locked.engine.open_stream(name.clone(), raw)
+            Ok((
+                locked.engine.open_stream(name.clone(), raw)?,
+                locked.engine.devices[raw.device() as usize].pool,
+            ))
         })?;
-        Ok(Stream::new(self.clone(), name, slot, raw))
+        Ok(Stream::new(self.clone(), name, slot, raw, pool))
     }
 
     /// Compiles a kernel for every device now, and not at its first launch, where that may stall others.
@@ -151,7 +155,7 @@ impl Runtime {
     }
 
     /// Looks at the engine. A forked child cannot, and sees nothing.
-    fn inspect<T: Default>(&self, look: impl FnOnce(&Engine) -> T) -> T {
+    pub(super) fn inspect<T: Default>(&self, look: impl FnOnce(&Engine) -> T) -> T {
         self.core.lock().map(|locked| look(&locked.engine)).unwrap_or_default()
     }
 
@@ -160,11 +164,11 @@ impl Runtime {
         self.inspect(Engine::stats)
     }
 
-    /// The state of one device's pool.
+    /// The state of one device's own pool. Each [`Pool`](crate::Pool) that you make counts for itself.
     pub fn memory_stats(&self, device: u32) -> Result<MemoryStats> {
         let engine = &self.core.lock()?.engine;
         match engine.devices.get(device as usize) {
-            Some(device) => Ok(device.pool.stats),
+            Some(device) => Ok(engine.pools[device.pool].stats),
             None => engine.check_device(device).map(|()| MemoryStats::default()),
         }
     }
@@ -176,7 +180,7 @@ impl Runtime {
 
     /// The live buffers that hold pool memory, largest first.
     pub fn allocations(&self) -> Vec<Allocation> {
-        self.inspect(Engine::allocations)
+        self.inspect(|engine| engine.allocations(None))
     }
 
     /// The work that is not known to have finished, and why each part of it waits.

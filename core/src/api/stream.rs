@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 
-use super::draft;
+use super::{check_same_runtime, draft};
 use crate::backend::RawStream;
-use crate::engine::{Label, Slot};
+use crate::engine::{Label, PoolKey, Slot};
 use crate::runtime::{Core, Patience};
 use crate::{
-    Args, Buffer, Completion, Graph, Grid, Kernel, Name, Op, Result, Runtime, Signaller, Timeline, Transfer,
+    Args, Buffer, Completion, Error, Graph, Grid, Kernel, Name, Op, Pool, Result, Runtime, Signaller,
+    Timeline, Transfer,
 };
 
 /// A queue of work that a device runs in order. A clone is another handle to the same stream.
@@ -26,18 +28,41 @@ pub(super) struct StreamHandle {
     pub slot: Slot,
     pub raw: RawStream,
     pub argument_alignment: usize,
+    pub pool: PoolKey,
+    /// For a handle from `with_pool`: the one that closes the stream, and the pool that it keeps open.
+    borrowed: Option<(Stream, Pool)>,
 }
 
 impl Drop for StreamHandle {
     fn drop(&mut self) {
-        self.runtime.core.on_drop(|locked| locked.engine.close_stream(self.slot));
+        if self.borrowed.is_none() {
+            self.runtime.core.on_drop(|locked| locked.engine.close_stream(self.slot));
+        }
     }
 }
 
 impl Stream {
-    pub(super) fn new(runtime: Runtime, name: Name, slot: Slot, raw: RawStream) -> Self {
+    pub(super) fn new(runtime: Runtime, name: Name, slot: Slot, raw: RawStream, pool: PoolKey) -> Self {
         let argument_alignment = runtime.devices()[raw.device() as usize].argument_alignment;
-        Self(Arc::new(StreamHandle { runtime, name, slot, raw, argument_alignment }))
+        Self(Arc::new(StreamHandle { runtime, name, slot, raw, argument_alignment, pool, borrowed: None }))
+    }
+
+    /// Another handle to the same stream, which allocates from `pool` and not from its device's own.
+    pub fn with_pool(&self, pool: &Pool) -> Result<Self> {
+        check_same_runtime(self.core(), pool.core(), "pool")?;
+        if pool.device() != self.device() {
+            return Err(Error::invalid(format!(
+                "pool `{}` is on device {}, and stream `{}` on device {}",
+                pool.name(),
+                pool.device(),
+                self.name(),
+                self.device()
+            )));
+        }
+        let first = self.0.borrowed.as_ref().map_or(self, |(first, _)| first).clone();
+        let (runtime, name, borrowed) =
+            (self.0.runtime.clone(), self.0.name.clone(), Some((first, pool.clone())));
+        Ok(Self(Arc::new(StreamHandle { runtime, name, pool: pool.0.key, borrowed, ..*self.0 })))
     }
 
     #[inline]
@@ -99,6 +124,17 @@ impl Stream {
         let data = data.as_ref();
         let buffer = self.alloc(data.len())?;
         self.upload_to(data, &buffer)?;
+        Ok(buffer)
+    }
+
+    /// As [`upload`](Self::upload), but waits for other buffers to be dropped as
+    /// [`alloc_timeout`](Self::alloc_timeout) does. The timeout also covers the wait for room on the stream.
+    #[track_caller]
+    pub fn upload_timeout<T: Pod>(&self, data: impl AsRef<[T]>, timeout: Duration) -> Result<Buffer<T>> {
+        let (data, start) = (data.as_ref(), self.core().now());
+        let buffer = self.alloc_timeout(data.len(), timeout)?;
+        let left = timeout.saturating_sub(self.core().now().saturating_sub(start));
+        self.op("upload").admitted_within(left).upload_to(data, &buffer)?;
         Ok(buffer)
     }
 

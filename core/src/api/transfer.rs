@@ -11,16 +11,23 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 
 use bytemuck::Pod;
+use smallvec::{SmallVec, smallvec};
 
 use super::check_same_runtime;
 use super::draft::Draft;
 use super::op::check_lengths;
-use super::pinned::{Staging, zeroed};
-use crate::engine::{Task, TransferKey};
-use crate::runtime::Core;
+use super::pinned::Staging;
+use crate::backend::Region;
+use crate::engine::{Task, TransferKey, Use};
+use crate::runtime::{Core, zeroed};
 use crate::{
     Access, Buffer, Completion, CompletionFuture, Error, ErrorKind, Op, Pinned, Refused, Result, Stream,
 };
+
+/// A larger transfer of ordinary memory is staged in chunks.
+const LARGEST_WHOLE: usize = 2 * CHUNK;
+/// Large enough to hide the cost of an operation, and small enough to stay in the processor's cache.
+const CHUNK: usize = 2 << 20;
 
 impl Draft<'_> {
     /// Submits a transfer of the access that was added last. If it is refused, `host` keeps its memory.
@@ -47,9 +54,64 @@ impl Draft<'_> {
     }
 
     pub(super) fn upload(&mut self, bytes: &[u8], to: &Access<'_>) -> Result<Completion> {
-        let mut host = Staging::new(self.stream.core(), bytes.len())?;
-        host.bytes_mut().copy_from_slice(bytes);
-        self.transfer(to, &mut host, None)
+        let core = self.stream.core();
+        let stage = |mut host: Staging, bytes: &[u8]| {
+            host.bytes_mut().copy_from_slice(bytes);
+            host
+        };
+        if bytes.len() <= LARGEST_WHOLE {
+            return self.transfer(to, &mut stage(Staging::new(core, bytes.len())?, bytes), None);
+        }
+        // The device copies each chunk while the next is being staged.
+        let mut last = None;
+        for ((region, completion), bytes) in self.submit_chunks()?.into_iter().zip(bytes.chunks(CHUNK)) {
+            supply(
+                &completion,
+                false,
+                region,
+                Staging::for_chunk(core, bytes.len()).map(|host| stage(host, bytes)),
+                None,
+            );
+            last = Some(completion);
+        }
+        core.enter(|_| Ok(last.expect("there are several chunks")))
+    }
+
+    fn download<T: Pod>(&mut self, from: &Buffer<T>) -> Result<Transfer<Vec<T>>> {
+        let (core, bytes) = (self.stream.core(), from.region().len);
+        let finish = Finish::Copy {
+            len: from.len(),
+            make: zeroed,
+            bytes: |elements| bytemuck::cast_slice_mut(elements),
+        };
+        if bytes <= LARGEST_WHOLE {
+            return self.round_trip(&from.read(), &mut Staging::new(core, bytes)?, finish);
+        }
+        // The host copies each chunk out while the next is on its way.
+        let claims = (0..bytes).step_by(CHUNK).map(|start| Claim::new(core, CHUNK.min(bytes - start)));
+        let claims = claims.collect::<Result<Vec<_>>>()?;
+        let chunks = self.submit_chunks()?.into_iter().zip(claims).map(|((region, completion), claim)| {
+            supply(&completion, true, region, Staging::for_chunk(core, region.len), Some(claim.key));
+            (completion, claim)
+        });
+        let transfer = Transfer { chunks: chunks.collect(), finish };
+        core.enter(|_| Ok(())).map(|()| transfer)
+    }
+
+    /// Submits a transfer of the access that was added last, as chunks that `supply` must give their memory.
+    fn submit_chunks(&mut self) -> Result<Vec<(Region, Completion)>> {
+        let (core, whole) = (self.stream.core(), self.uses[self.uses.len() - 1]);
+        let chunk = |at| Use {
+            start: whole.start + at,
+            region: whole.region.part(at, CHUNK.min(whole.region.len - at)),
+            ..whole
+        };
+        let chunks: Vec<_> = (0..whole.region.len).step_by(CHUNK).map(chunk).collect();
+        let op = self.submission(&mut [])?;
+        // Not `enter`, whose callbacks could wait for this stream.
+        let receipts = core.lock()?.submit_chunks(op, &chunks)?;
+        let completions = receipts.into_iter().map(|receipt| Completion { core: core.clone(), receipt });
+        Ok(chunks.iter().map(|chunk| chunk.region).zip(completions).collect())
     }
 
     /// Submits a transfer whose host memory the caller gets back.
@@ -61,18 +123,26 @@ impl Draft<'_> {
     ) -> Result<Transfer<R>> {
         let core = self.stream.core();
         check_same_runtime(core, &host.core, "pinned memory")?;
-        let claim = Claim { core: core.clone(), key: core.lock()?.engine.add_claim(), bytes: device.bytes };
+        let claim = Claim::new(core, device.bytes)?;
         let completion = self.transfer(device, host, Some(claim.key))?;
-        Ok(Transfer { completion, claim, finish })
+        Ok(Transfer { chunks: smallvec![(completion, claim)], finish })
     }
 }
 
-fn to_vec<T: Pod>(host: Staging, len: usize) -> Result<Vec<T>> {
-    let mut elements = zeroed(len)?;
-    if !host.bytes().is_empty() {
-        bytemuck::cast_slice_mut(&mut elements).copy_from_slice(host.bytes());
+fn supply(
+    chunk: &Completion,
+    download: bool,
+    device: Region,
+    mut host: Result<Staging>,
+    claim: Option<TransferKey>,
+) {
+    let block =
+        host.as_mut().map(|host| host.block.take().expect("it is new")).map_err(|error| error.clone());
+    // Only a forked child is refused, and it has no chunks.
+    if let Ok(mut locked) = chunk.core.lock() {
+        locked
+            .supply(chunk.receipt.point, block.map(|host| Task::Transfer { download, device, host, claim }));
     }
-    Ok(elements)
 }
 
 impl Op<'_> {
@@ -90,8 +160,7 @@ impl Op<'_> {
     pub fn download<T: Pod>(self, from: &Buffer<T>) -> Result<Transfer<Vec<T>>> {
         self.finish(|draft| {
             draft.add(&from.read())?;
-            let mut host = Staging::new(draft.stream.core(), from.region().len)?;
-            draft.round_trip(&from.read(), &mut host, Finish { convert: to_vec, copied: Some(from.len()) })
+            draft.download(from)
         })
     }
 
@@ -113,8 +182,7 @@ impl Op<'_> {
         mut host: Pinned<T>,
         device: &Access<'_>,
     ) -> PinnedResult<T> {
-        let finish =
-            Finish { convert: |memory, _| Ok(Pinned { memory, element: PhantomData }), copied: None };
+        let finish = Finish::Keep(|memory| Pinned { memory, element: PhantomData });
         let submitted = self.finish(|draft| {
             lengths?;
             draft.add(device)?;
@@ -148,6 +216,10 @@ struct Claim {
 }
 
 impl Claim {
+    fn new(core: &Arc<Core>, bytes: usize) -> Result<Self> {
+        Ok(Self { core: core.clone(), key: core.lock()?.engine.add_claim(), bytes })
+    }
+
     fn redeem(&self, brief: bool) -> Result<Staging> {
         if self.bytes == 0 {
             return Ok(Staging { core: self.core.clone(), block: None, brief: false });
@@ -180,42 +252,62 @@ impl Drop for Claim {
     }
 }
 
-struct Finish<R> {
-    convert: fn(Staging, usize) -> Result<R>,
-    /// The number of elements to copy out, if the value is not the memory itself.
-    copied: Option<usize>,
+/// How a transfer's host memory becomes its value.
+enum Finish<R> {
+    Keep(fn(Staging) -> R),
+    /// The bytes are copied into a new value of `len` elements.
+    Copy {
+        len: usize,
+        make: fn(usize) -> Result<R>,
+        bytes: fn(&mut R) -> &mut [u8],
+    },
 }
 
 /// A copy between host and device that ends by giving a value. It can be waited for or awaited. Dropping it
 /// cancels nothing, and its host memory goes back to the pool when the copy ends.
 #[must_use = "wait for a transfer, or await it, to get its value"]
 pub struct Transfer<R> {
-    completion: Completion,
-    claim: Claim,
+    /// At least one. The last fails if any does.
+    chunks: SmallVec<[(Completion, Claim); 1]>,
     finish: Finish<R>,
 }
 
 impl<R> Transfer<R> {
     /// The copy's completion, for timeouts, queries and callbacks.
     pub fn completion(&self) -> &Completion {
-        &self.completion
+        &self.chunks[self.chunks.len() - 1].0
     }
 
     /// Waits for the copy, and gives its value.
     pub fn wait(self) -> Result<R> {
-        self.completion.wait()?;
-        self.value()
+        self.value(Completion::wait)
     }
 
-    fn value(&self) -> Result<R> {
-        let Finish { convert, copied } = self.finish;
-        convert(self.claim.redeem(copied.is_some())?, copied.unwrap_or(0))
+    /// `arrival` says how each chunk's copy went.
+    fn value(&self, arrival: impl Fn(&Completion) -> Result<()>) -> Result<R> {
+        match self.finish {
+            Finish::Keep(wrap) => {
+                arrival(self.completion()).and_then(|()| self.chunks[0].1.redeem(false)).map(wrap)
+            }
+            Finish::Copy { len, make, bytes } => {
+                let mut value = make(len)?;
+                for (index, (completion, claim)) in self.chunks.iter().enumerate() {
+                    arrival(completion)?;
+                    if claim.bytes > 0 {
+                        bytes(&mut value)[index * CHUNK..][..claim.bytes]
+                            .copy_from_slice(claim.redeem(true)?.bytes());
+                    }
+                }
+                Ok(value)
+            }
+        }
     }
 }
 
 impl<R> fmt::Debug for Transfer<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transfer").field("bytes", &self.claim.bytes).finish_non_exhaustive()
+        let bytes: usize = self.chunks.iter().map(|(_, claim)| claim.bytes).sum();
+        f.debug_struct("Transfer").field("bytes", &bytes).finish_non_exhaustive()
     }
 }
 
@@ -224,7 +316,7 @@ impl<R> IntoFuture for Transfer<R> {
     type IntoFuture = TransferFuture<R>;
 
     fn into_future(self) -> TransferFuture<R> {
-        TransferFuture { done: self.completion.clone().into_future(), transfer: self }
+        TransferFuture { done: self.completion().clone().into_future(), transfer: self }
     }
 }
 
@@ -241,6 +333,6 @@ impl<R> Future for TransferFuture<R> {
 
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<R>> {
         let Self { done, transfer } = self.get_mut();
-        Pin::new(done).poll(context).map(|done| done.and_then(|()| transfer.value()))
+        Pin::new(done).poll(context).map(|done| done.and_then(|()| transfer.value(|_| Ok(()))))
     }
 }

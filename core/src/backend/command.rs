@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::time::Duration;
 
-use super::{HostMemory, Mode, RawEvent, RawGraph, RawKernel, RawStream, Region, Use};
+use super::{HostMemory, HostRegion, Mode, RawEvent, RawGraph, RawKernel, RawStream, Region, Use};
 use crate::{Grid, Kernel};
 
 /// Waits, then work, then perhaps an event, all on one stream.
@@ -30,7 +30,7 @@ pub struct Command<'a> {
 impl Command<'_> {
     /// The device bytes that the work touches, none of them empty, for backends that check.
     pub fn accesses(&self) -> impl Iterator<Item = (Region, Mode)> {
-        self.uses.iter().map(|used| (used.region, used.mode))
+        self.uses.iter().filter(|used| used.region.on_host().is_none()).map(|used| (used.region, used.mode))
     }
 }
 
@@ -101,6 +101,35 @@ pub enum Work<'a> {
     },
     /// Launches a graph from [`Backend::end_capture`](super::Backend::end_capture).
     Graph(RawGraph),
+    /// One or more copies, in any order. None writes what another reads or writes.
+    Copies(&'a [Piece]),
+}
+
+/// One copy among [several](Work::Copies). Its two sides have one size. Its host memory stays in place until the
+/// command has finished, and meanwhile is written only by commands that are ordered with this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Piece {
+    /// From the first to the second. One of them may be on another device.
+    Copy(Region, Region),
+    /// From the host to the device.
+    Upload(HostRegion, Region),
+    /// From the device to the host.
+    Download(Region, HostRegion),
+}
+
+impl Piece {
+    /// At most one side is on the host.
+    pub(crate) fn between(from: Region, to: Region) -> Self {
+        match (from.on_host(), to.on_host()) {
+            (Some(from), _) => Self::Upload(from, to),
+            (_, Some(to)) => Self::Download(from, to),
+            _ => Self::Copy(from, to),
+        }
+    }
+
+    pub(crate) fn is_pageable(&self) -> bool {
+        matches!(self, Self::Upload(host, _) | Self::Download(_, host) if !host.pinned)
+    }
 }
 
 /// One argument of a kernel.

@@ -4,6 +4,7 @@ mod access;
 mod command;
 pub(crate) mod context;
 mod exit;
+mod signature;
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -11,13 +12,16 @@ use std::time::Duration;
 
 pub use access::Mode;
 pub(crate) use access::{BufferKey, Use};
-pub use command::{Argument, Command, Host, Record, Work};
+pub use command::{Argument, Command, Host, Piece, Record, Work};
 pub use context::Native;
 pub use exit::ExitGate;
 pub(crate) use exit::{Stoppable, exiting};
 
-pub use crate::raw::{RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region};
-use crate::{Error, ErrorKind, Kernel, Result};
+pub(crate) use signature::Signature;
+pub use signature::{Number, Parameter, Takes};
+
+pub use crate::raw::{HostRegion, RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region};
+use crate::{Error, ErrorKind, Kernel, Name, Result};
 
 /// A driver: streams, events, memory and kernels, on one or more devices.
 ///
@@ -83,9 +87,27 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// Releases pinned memory whose every use has finished.
     unsafe fn free_host(&self, memory: Box<dyn HostMemory>);
 
+    /// Pins host memory that is not the backend's, whole and not empty, for every device. Unless it is
+    /// `writable`, it may be mapped read-only. After an error, the runtime uses the memory as it is.
+    unsafe fn pin(&self, _memory: HostRegion, _writable: bool) -> Result<()> {
+        Err(unsupported(self.name(), "way to pin memory in place"))
+    }
+
+    /// Undoes [`pin`](Self::pin), for memory whose every use has finished.
+    unsafe fn unpin(&self, _memory: HostRegion) {}
+
+    /// For backends that check: the host is about to use these bytes, and the runtime believes that every
+    /// conflicting copy has finished.
+    fn host_access(&self, _memory: HostRegion, _mode: Mode) {}
+
     /// Compiles a kernel for a device. The result lives until [`close`](Self::close). Equal sources may be
     /// loaded many times, so a backend remembers them.
     fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel>;
+
+    /// What is known of a loaded kernel's parameters. The runtime refuses launches that do not match them.
+    unsafe fn parameters(&self, _kernel: RawKernel) -> Option<Vec<Parameter>> {
+        None
+    }
 
     /// Releases all that is left. No other call follows.
     unsafe fn close(&self) {}
@@ -143,12 +165,23 @@ pub struct DeviceInfo {
     pub argument_alignment: usize,
     /// The backend captures graphs. Otherwise the runtime issues a graph's commands again at each launch.
     pub native_graphs: bool,
+    /// The size of its memory, if the driver tells it.
+    pub memory_bytes: Option<u64>,
+    /// A [`RawMemory`] is an address, so regions of different ones can overlap.
+    pub addresses: bool,
 }
 
 impl DeviceInfo {
     /// A device with flat memory, no alignment rule and no graphs.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), whole_objects: false, argument_alignment: 1, native_graphs: false }
+        Self {
+            name: name.into(),
+            whole_objects: false,
+            argument_alignment: 1,
+            native_graphs: false,
+            memory_bytes: None,
+            addresses: false,
+        }
     }
 }
 
@@ -178,6 +211,10 @@ pub trait Simulation {
     /// Whether the program has only one thread. A wait that the device cannot end is then an error at once,
     /// and does not sleep in the hope of a signal.
     fn is_single_threaded(&self) -> bool;
+
+    /// The buffer that lies here has been given a name, or with `None`, is gone. This is called under the
+    /// runtime's lock, and must not call user code.
+    fn name_region(&self, _region: Region, _name: Option<&Name>) {}
 }
 
 /// Why [`Simulation::advance`] returned.

@@ -6,27 +6,31 @@
 use std::any::Any;
 use std::ops::Range;
 
+use slotmap::SlotMap;
+
 use super::clock::{Frontier, Slot};
 use super::hazards::Hazards;
+use super::loans::Loans;
 use super::streams::Progress;
-use super::{BlockKey, BufferKey, Chore, Device, Engine, Search, Spans, TimelineKey, Use};
-use crate::backend::RawMemory;
+use super::{BlockKey, BufferKey, Engine, Extent, HostStorage, Pool, PoolKey, Spans, TimelineKey, Use};
+use crate::backend::Region;
 use crate::error::Site;
-use crate::{Allocation, Error, ErrorKind, Name, Result};
+use crate::{Allocation, Error, Name, Result};
 
 pub(crate) type Owner = Box<dyn Any + Send>;
 
 /// Memory that belongs to other code, and how to give it back.
 pub(crate) struct Foreign {
+    pub extent: Extent,
     pub owner: Owner,
     pub release: Box<dyn FnOnce(Owner) + Send>,
 }
 
 pub(crate) enum Storage {
     Empty,
-    /// With the stream that it was allocated on.
-    Block(BlockKey, Slot),
+    Block(PoolKey, BlockKey),
     Foreign(Box<Foreign>),
+    Host(Box<HostStorage>),
 }
 
 /// The streams whose uses are among a buffer's hazards.
@@ -41,28 +45,34 @@ pub(super) struct Buffer {
     pub hazards: Hazards,
     pub bytes: usize,
     pub device: u32,
-    refs: u32,
+    pub refs: u32,
     pub users: Users,
     /// It is known to have no unfinished inherited uses and no gate, and not to be frozen.
     pub plain: bool,
     /// A stream of another device has used it.
     pub used_remotely: bool,
+    /// A write to any part of it conflicts with every other use.
+    whole_object: bool,
+    pub read_only: bool,
+    /// It is read-only, and its reads are not tracked.
     pub frozen: bool,
-    lent: bool,
+    /// It is a resident buffer's copy on the device.
+    pub resident: bool,
+    pub loans: Option<Box<Loans>>,
 
     /// For a promised buffer, the timeline that reaches 1 when it is filled.
     pub gate: Option<TimelineKey>,
     pub poison: Option<Box<Spans<Error>>>,
     pub storage: Storage,
     /// Boxed, because a buffer is moved when it is made and when it is released.
-    name: Option<Box<Name>>,
+    name: Option<Box<(Name, Region)>>,
     site: Site,
 }
 
 impl Buffer {
     /// Adds its last use on every stream to `last`.
     #[inline(always)]
-    fn add_last_uses(&self, last: &mut Frontier, progress: Progress<'_>) {
+    pub fn add_last_uses(&self, last: &mut Frontier, progress: Progress<'_>) {
         self.hazards.last_uses(last);
         if self.frozen {
             // Its reads left no trace, so any stream may be reading it.
@@ -73,18 +83,19 @@ impl Buffer {
     }
 
     /// The bytes on which a use conflicts with others.
-    pub fn extent_of(&self, used: &Use, devices: &[Device]) -> Range<usize> {
-        if devices[self.device as usize].pool.whole_objects() { 0..self.bytes } else { used.range() }
+    pub fn extent_of(&self, used: &Use) -> Range<usize> {
+        if self.whole_object { 0..self.bytes } else { used.range() }
     }
 
     /// The last uses of its memory by previous owners.
-    pub fn inherited<'a>(&self, devices: &'a [Device]) -> Option<&'a Frontier> {
-        let Storage::Block(block, _) = self.storage else { return None };
-        Some(devices[self.device as usize].pool.uses(block))
+    pub fn inherited<'a>(&self, pools: &'a SlotMap<PoolKey, Pool>) -> Option<&'a Frontier> {
+        let Storage::Block(pool, block) = self.storage else { return None };
+        Some(pools[pool].uses(block))
     }
+
     pub fn describe(&self) -> String {
         match &self.name {
-            Some(name) => format!("buffer `{name}`"),
+            Some(named) => format!("buffer `{}`", named.0),
             None => format!("the buffer from {}", self.site),
         }
     }
@@ -92,46 +103,11 @@ impl Buffer {
 
 impl Engine {
     #[inline]
-    pub fn find_block(&mut self, slot: Slot, bytes: usize, search: Search) -> Option<BlockKey> {
-        let progress = Progress { finished: &self.finished, streams: &self.streams };
-        self.devices[self.streams[slot.index()].device()].pool.take(bytes, slot, search, progress)
-    }
-
-    /// Ends a pool's growth by `size`, and takes a block for `bytes` from the new memory, if there is any.
-    pub fn finish_growth(
-        &mut self,
-        device: usize,
-        size: usize,
-        memory: Option<RawMemory>,
-        bytes: usize,
-    ) -> Option<BlockKey> {
-        // If every refusal woke the other waiters, two of them would keep each other trying for ever.
-        if std::mem::take(&mut self.devices[device].pool.awaited) || memory.is_some() {
-            self.memory_changed();
-        }
-        let progress = Progress { finished: &self.finished, streams: &self.streams };
-        self.devices[device].pool.finish_growth(size, memory, bytes, progress)
-    }
-
-    /// Gives the driver every segment of a device's pool that is free and finished. Returns their size.
-    pub fn shed_segments(&mut self, device: usize) -> usize {
-        let progress = Progress { finished: &self.finished, streams: &self.streams };
-        let idle = self.devices[device].pool.shed(progress);
-        let bytes = idle.iter().map(|&(_, bytes)| bytes).sum();
-        idle.into_iter().for_each(|(memory, bytes)| self.add_chore(Chore::Free(memory, bytes)));
-        bytes
-    }
-
-    #[inline]
     pub fn add_buffer(&mut self, device: u32, bytes: usize, storage: Storage, site: Site) -> BufferKey {
-        let pool = &mut self.devices[device as usize].pool;
-        match &storage {
-            Storage::Block(..) => pool.stats.count_allocation(bytes),
-            Storage::Foreign(_) => {
-                self.watch.background += 1;
-                self.needs_attention = true;
-            }
-            Storage::Empty => {}
+        if let Storage::Foreign(foreign) = &storage {
+            self.occupied.add(foreign.extent);
+            self.watch.background += 1;
+            self.needs_attention = true;
         }
         self.buffers.insert(Buffer {
             hazards: Hazards::default(),
@@ -141,8 +117,11 @@ impl Engine {
             users: Users::None,
             plain: false,
             used_remotely: false,
+            whole_object: self.devices.get(device as usize).is_some_and(|device| device.whole_objects),
+            read_only: false,
             frozen: false,
-            lent: false,
+            resident: false,
+            loans: None,
 
             gate: None,
             poison: None,
@@ -152,7 +131,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn retain_buffer(&mut self, key: BufferKey) {
+    pub fn retain_buffer(&mut self, key: BufferKey) {
         self.buffers[key].refs += 1;
     }
 
@@ -162,33 +141,49 @@ impl Engine {
         buffer.refs -= 1;
         if buffer.refs == 0 {
             self.remove_buffer(key);
+        } else if buffer.resident && buffer.refs == 1 {
+            // It can now be evicted.
+            self.memory_changed();
         }
     }
 
     fn remove_buffer(&mut self, key: BufferKey) {
         let buffer = &mut self.buffers[key];
-        let (device, bytes, gate) = (buffer.device as usize, buffer.bytes, buffer.gate);
-        self.frozen_buffers -= usize::from(buffer.frozen);
+        let (bytes, gate) = (buffer.bytes, buffer.gate);
+        self.read_only_buffers -= usize::from(buffer.read_only);
+        self.lent_buffers -= usize::from(buffer.loans.is_some());
         self.poisoned_buffers -= usize::from(buffer.poison.is_some());
         let progress = Progress { finished: &self.finished, streams: &self.streams };
-        if let Storage::Block(block, origin) = buffer.storage {
-            let pool = &mut self.devices[device].pool;
+        if let Storage::Block(pool_key, block) = buffer.storage {
+            let pool = &mut self.pools[pool_key];
             if let Some(freed) = &mut self.freed {
-                freed.push((pool.region(block, bytes), origin));
+                freed.push((pool.region(block, bytes), pool.origin(block)));
                 self.needs_attention = true;
             }
             buffer.add_last_uses(pool.uses_mut(block), progress);
             pool.give_back(block, bytes, progress);
-            if pool.passes_through() {
-                self.shed_segments(device);
+            if pool.has_waiters() {
+                pool.serve(progress);
+            }
+            if pool.sheds_at_once() {
+                self.shed_segments(pool_key);
             }
             self.memory_changed();
-        } else if let Storage::Foreign(foreign) = std::mem::replace(&mut buffer.storage, Storage::Empty) {
+        } else {
             let mut last = Frontier::default();
             buffer.add_last_uses(&mut last, progress);
-            self.release_foreign_after(foreign, last, Slot::default());
+            match std::mem::replace(&mut buffer.storage, Storage::Empty) {
+                Storage::Foreign(foreign) => {
+                    self.occupied.remove(foreign.extent);
+                    self.release_foreign_after(foreign, last, Slot::default());
+                }
+                Storage::Host(storage) => self.release_host_after(storage, last),
+                Storage::Empty | Storage::Block(..) => {}
+            }
         }
-        self.buffers.remove(key);
+        if let Some(named) = self.buffers.remove(key).and_then(|buffer| buffer.name) {
+            self.note_name(named.1, None);
+        }
         if let Some(gate) = gate {
             self.release_timeline(gate);
         }
@@ -196,64 +191,52 @@ impl Engine {
 
     /// Releases every buffer, whatever refers to it. All work has finished.
     pub fn release_all_buffers(&mut self) {
+        self.residency = Default::default();
         self.buffers.keys().collect::<Vec<_>>().into_iter().for_each(|key| self.remove_buffer(key));
     }
 
-    /// Refuses accesses that the state of their buffers forbids.
-    #[inline]
-    pub fn check_uses(&self, uses: &[Use]) -> Result<()> {
-        if self.frozen_buffers + self.lent_buffers == 0 {
-            return Ok(());
+    pub fn name_buffer(&mut self, key: BufferKey, region: Region, name: Name) {
+        if let Some(buffer) = self.buffers.get_mut(key) {
+            buffer.name = Some(Box::new((name.clone(), region)));
+            self.note_name(region, Some(name));
         }
-        for used in uses.iter().filter(|used| !used.fulfils && (used.mode.writes() || self.lent_buffers > 0))
-        {
-            let buffer = &self.buffers[used.buffer];
-            if buffer.lent {
-                return Err(lent(buffer));
-            }
-            if buffer.frozen && used.mode.writes() {
-                return Err(Error::invalid(format!(
-                    "{} is frozen, and cannot be written",
-                    buffer.describe()
-                )));
-            }
-        }
-        Ok(())
     }
 
-    pub fn name_buffer(&mut self, key: BufferKey, name: Name) {
-        if let Some(buffer) = self.buffers.get_mut(key) {
-            buffer.name = Some(Box::new(name));
+    #[cold]
+    fn note_name(&mut self, region: Region, name: Option<Name>) {
+        if let Some(renamed) = self.renamed.as_mut().filter(|_| region.len > 0 && region.on_host().is_none())
+        {
+            renamed.push((region, name));
+            self.needs_attention = true;
         }
     }
 
     pub fn freeze(&mut self, key: BufferKey) -> Result<()> {
+        self.check_no_writer(key)?;
         let buffer = &mut self.buffers[key];
-        if buffer.lent {
-            return Err(lent(buffer));
+        if buffer.resident {
+            return Err(Error::invalid("a resident buffer is frozen by freezing its home before it is made"));
         }
-        buffer.plain = false;
-        self.frozen_buffers += usize::from(!std::mem::replace(&mut buffer.frozen, true));
+        (buffer.plain, buffer.frozen) = (false, true);
+        self.forbid_writes(key);
         Ok(())
+    }
+
+    pub(super) fn forbid_writes(&mut self, key: BufferKey) {
+        self.read_only_buffers += usize::from(!std::mem::replace(&mut self.buffers[key].read_only, true));
     }
 
     /// Whether the memory's previous owners may still be using it.
     pub fn inherits_uses(&self, key: BufferKey) -> bool {
-        self.buffers[key].inherited(&self.devices).is_some_and(|uses| !uses.is_covered_by(&self.finished))
+        self.buffers[key].inherited(&self.pools).is_some_and(|uses| !uses.is_covered_by(&self.finished))
     }
 
-    pub fn is_frozen(&self, key: BufferKey) -> bool {
-        self.buffers[key].frozen
+    pub fn is_read_only(&self, key: BufferKey) -> bool {
+        self.buffers[key].read_only
     }
 
-    pub fn set_lent(&mut self, key: BufferKey, lent: bool) {
-        if self.buffers.get_mut(key).is_some_and(|buffer| std::mem::replace(&mut buffer.lent, lent) != lent) {
-            self.lent_buffers = if lent { self.lent_buffers + 1 } else { self.lent_buffers - 1 };
-        }
-    }
-
-    pub fn check_nothing_lent(&self) -> Result<()> {
-        self.buffers.values().find(|buffer| buffer.lent).map_or(Ok(()), |buffer| Err(lent(buffer)))
+    pub fn extent(&self, region: Region) -> Extent {
+        Extent::on_device(region, self.devices[region.memory.device() as usize].addresses)
     }
 
     pub fn gate_buffer(&mut self, key: BufferKey, gate: TimelineKey) {
@@ -271,6 +254,7 @@ impl Engine {
         match std::mem::replace(&mut buffer.storage, Storage::Empty) {
             Storage::Foreign(foreign) => {
                 self.watch.background -= 1;
+                self.occupied.remove(foreign.extent);
                 Some(foreign)
             }
             other => {
@@ -280,12 +264,13 @@ impl Engine {
         }
     }
 
-    /// The buffers that hold pool memory, largest first.
-    pub fn allocations(&self) -> Vec<Allocation> {
-        let pooled = self.buffers.values().filter(|buffer| matches!(buffer.storage, Storage::Block(..)));
+    /// The buffers that hold memory of one pool, or of any, largest first.
+    pub fn allocations(&self, of: Option<PoolKey>) -> Vec<Allocation> {
+        let counts = |buffer: &&Buffer| matches!(buffer.storage, Storage::Block(pool, _) if of.is_none_or(|of| of == pool));
+        let pooled = self.buffers.values().filter(counts);
         let mut all: Vec<_> = pooled
             .map(|b| Allocation {
-                name: b.name.as_deref().cloned(),
+                name: b.name.as_ref().map(|named| named.0.clone()),
                 location: b.site,
                 device: b.device,
                 bytes: b.bytes,
@@ -294,8 +279,4 @@ impl Engine {
         all.sort_by_key(|allocation| std::cmp::Reverse(allocation.bytes));
         all
     }
-}
-
-fn lent(buffer: &Buffer) -> Error {
-    Error::new(ErrorKind::Busy, format!("{} is exported; drop its guard first", buffer.describe()))
 }

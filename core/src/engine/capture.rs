@@ -86,7 +86,7 @@ impl Recorder {
                 let (inputs, outputs) = Default::default();
                 Footprint { sample: *used, hazards: Hazards::default(), inputs, outputs }
             });
-            let range = engine.buffers[used.buffer].extent_of(used, &engine.devices);
+            let range = engine.buffers[used.buffer].extent_of(used);
             let touch = Touch { by: point, writes: used.mode.writes(), remote: false };
             let mut follow = |earlier, hazard| deps.add(earlier, Why::Hazard(hazard, used.buffer));
             footprint.hazards.touch_part(range, touch, &Clock::default(), &mut follow);

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::clock::{Point, Slot};
+use super::clock::{Frontier, Point, Slot};
 use super::streams::Life;
 use super::{BufferKey, Engine, Label, Order, Outcome, Spans, Turn, Use};
 use crate::backend::Mode;
@@ -92,12 +92,25 @@ impl Engine {
         self.slots().fold(of_gone, |first, slot| first.or(self.take_unreported(slot)))
     }
 
+    /// The loss that cut one of these operations short on its own device, if one did.
+    pub(super) fn first_loss(&self, operations: &Frontier) -> Option<Error> {
+        operations.points().find_map(|point| {
+            let stream = &self.streams[point.slot().index()];
+            stream.lost_after.filter(|&last_good| point.position() > last_good)?;
+            self.devices[stream.device()].lost.clone()
+        })
+    }
+
+    pub(super) fn poison_of(&self, used: &Use) -> Option<Error> {
+        poisoned(&[*used], |key| self.buffers[key].poison.as_deref())
+    }
+
     /// Why an operation with these uses must be skipped, if it must.
     pub(super) fn inherited_failure(&self, slot: Slot, uses: &[Use]) -> Option<Error> {
         let own = self.streams[slot.index()].raw.device();
         let mut devices = std::iter::once(own).chain(uses.iter().map(|used| used.region.memory.device()));
         poisoned(uses, |key| self.buffers[key].poison.as_deref())
-            .or_else(|| devices.find_map(|device| self.devices[device as usize].lost.clone()))
+            .or_else(|| devices.find_map(|device| self.devices.get(device as usize)?.lost.clone()))
     }
 
     /// Poisons what a failed operation should have written, or heals what a good one overwrote.
@@ -155,7 +168,7 @@ impl Engine {
         buffer.poison.get_or_insert_default().set(range, error.clone());
     }
 
-    fn heal(&mut self, used: &Use) {
+    pub(super) fn heal(&mut self, used: &Use) {
         let slot = &mut self.buffers[used.buffer].poison;
         if let Some(poison) = slot {
             poison.remove(used.range());
@@ -166,16 +179,13 @@ impl Engine {
         }
     }
 
-    /// Fails all that is unfinished on a device. `noticed_on` is the stream whose call brought the news: its
-    /// oldest unfinished operation is named, though the driver does not say which one was at fault (C44).
-    pub fn lose_device(&mut self, device: u32, error: Error, noticed_on: Option<Slot>) {
+    /// Fails all that is unfinished on a device.
+    pub fn lose_device(&mut self, device: u32, error: Error) {
         self.keep_cause(&error);
         if self.devices[device as usize].lost.is_some() {
             return;
         }
-        let oldest =
-            noticed_on.and_then(|slot| self.streams[slot.index()].labels.get(self.finished.get(slot) + 1));
-        let error = oldest.map_or(error.clone(), |(name, site)| error.at(name, site));
+        let error = self.blame(device, error);
         self.devices[device as usize].lost = Some(error.clone());
         self.failures.any_lost = true;
         let on_device = |slot: &Slot| {
@@ -199,6 +209,20 @@ impl Engine {
         }
         self.memory_changed();
         self.wake_all();
+    }
+
+    /// A driver does not say which operation lost a device (C44). So one is named only if it is the only suspect.
+    fn blame(&self, device: u32, error: Error) -> Error {
+        let on_device = self.slots().filter(|&slot| self.device_of(slot) == device);
+        let mut suspects = Vec::new();
+        let mut seen = FxHashSet::default();
+        for slot in on_device {
+            let labels =
+                (self.finished.get(slot) + 1..).map_while(|at| self.streams[slot.index()].labels.get(at));
+            suspects
+                .extend(labels.filter(|&label| seen.insert(label)).map(|(name, site)| (name.clone(), site)));
+        }
+        error.among(suspects)
     }
 
     /// Goes through the unfinished operations in the order of their issue, and fails those that used what a

@@ -108,6 +108,20 @@ impl Engine {
         outcome
     }
 
+    /// Submits an operation and holds it, all in one step. Whoever next issues ready work sends it to the driver.
+    pub fn submit_held(
+        &mut self,
+        slot: Slot,
+        label: Label,
+        uses: &[Use],
+        order: Order,
+        task: Task,
+    ) -> (Point, Outcome) {
+        let mut tracked = Tracked::default();
+        let point = self.submit(slot, uses, &mut tracked);
+        (point, self.hold(point, label, uses, tracked, order, task))
+    }
+
     /// Makes an operation wait for the promised buffers that it uses.
     fn add_gates(&mut self, uses: &[Use], order: &mut Order) {
         for used in uses.iter().filter(|used| !used.fulfils) {
@@ -236,12 +250,19 @@ impl Engine {
 
     /// Fails the operation at `point`, whose caller cannot wait for its turn any longer.
     pub fn cancel(&mut self, point: Point, error: Error) {
+        self.supply(point, Err(error));
+    }
+
+    /// Gives the operation at `point`, which was held for its caller, its work. Any thread may then issue it.
+    pub fn supply(&mut self, point: Point, work: Result<Task>) {
         let slot = point.slot();
         let stream = &mut self.streams[slot.index()];
         let index = stream.held.len() - 1 - (stream.submitted - point.position()) as usize;
         let held = &mut stream.held[index];
-        held.task = Task::Nothing;
-        held.failure.get_or_insert(error);
+        held.task = work.unwrap_or_else(|error| {
+            held.failure.get_or_insert(error);
+            Task::Nothing
+        });
         if index == 0 && matches!(stream.turn, Turn::Gated | Turn::Reserved(_)) {
             self.advance(slot);
         }

@@ -69,6 +69,17 @@ struct Parts {
     sweep_at: usize,
 }
 
+impl Parts {
+    /// What an access to the whole buffer must follow.
+    fn conflicts(&self, writes: bool, follow: &mut impl FnMut(Point, Hazard)) {
+        let hazard = if writes { Hazard::WriteAfterWrite } else { Hazard::ReadAfterWrite };
+        self.writes.visit(|write| follow(write, hazard));
+        if writes {
+            self.reads.visit(|read| follow(read, Hazard::WriteAfterRead));
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Hazards {
     whole: Uses,
@@ -88,13 +99,9 @@ impl Hazards {
     #[inline(never)]
     fn touch_all_parts(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
         let Some(parts) = &self.parts else { return };
-        let hazard = if touch.writes { Hazard::WriteAfterWrite } else { Hazard::ReadAfterWrite };
-        parts.writes.visit(|write| follow(write, hazard));
-        if touch.writes {
-            parts.reads.visit(|read| follow(read, Hazard::WriteAfterRead));
-            if !touch.remote {
-                self.parts = None;
-            }
+        parts.conflicts(touch.writes, follow);
+        if touch.writes && !touch.remote {
+            self.parts = None;
         }
     }
 
@@ -128,17 +135,21 @@ impl Hazards {
         }
     }
 
-    /// Reports the writes that a read of a part, or of all, must follow, and leaves no trace of the read.
-    pub fn peek(&self, part: Option<Range<usize>>, follow: &mut impl FnMut(Point, Hazard)) {
-        let mut follow = |write| follow(write, Hazard::ReadAfterWrite);
-        follow(self.whole.write);
+    /// Reports what an access to a part, or to all, must follow, and leaves no trace of it.
+    pub fn peek(&self, part: Option<Range<usize>>, writes: bool, follow: &mut impl FnMut(Point, Hazard)) {
+        self.whole.conflicts(writes, follow);
         match (&self.parts, part) {
             (Some(parts), Some(range)) => {
-                parts.spans.overlapping(range).for_each(|(_, uses)| follow(uses.write))
+                parts.spans.overlapping(range).for_each(|(_, uses)| uses.conflicts(writes, follow))
             }
-            (Some(parts), None) => parts.writes.visit(follow),
+            (Some(parts), None) => parts.conflicts(writes, follow),
             (None, _) => {}
         }
+    }
+
+    /// Whether anything has written the buffer since the write at `point`, or at all if that is the default.
+    pub fn is_written_since(&self, point: Point) -> bool {
+        self.whole.write != point || self.parts.as_ref().is_some_and(|parts| !parts.writes.is_empty())
     }
 
     /// Makes reads of the whole buffer go on following its last write, whatever is written after it.

@@ -73,9 +73,11 @@ impl HostPool {
 
     /// Sets budget aside for a new block of at least `len` bytes. Returns its size, and the idle blocks that
     /// must be freed to make room. `finish_growth` or `cancel_growth` must follow.
-    pub fn begin_growth(&mut self, len: usize) -> Option<(usize, Vec<Box<dyn HostMemory>>)> {
+    pub fn begin_growth(&mut self, len: usize, exact: bool) -> Option<(usize, Vec<Box<dyn HostMemory>>)> {
         let room = self.budget - (self.stats.reserved_bytes - self.idle_bytes);
-        let capacity = [size_class(len.max(SMALLEST)), len].into_iter().find(|&capacity| capacity <= room)?;
+        let capacity = [if exact { len } else { size_class(len.max(SMALLEST)) }, len]
+            .into_iter()
+            .find(|&capacity| capacity <= room)?;
         let evicted = self.shed(capacity.saturating_sub(self.budget - self.stats.reserved_bytes));
         self.stats.reserved_bytes += capacity;
         Some((capacity, evicted))
@@ -90,6 +92,18 @@ impl HostPool {
         self.stats.count_growth(capacity);
         self.stats.count_allocation(len);
         HostBlock::Pinned(PinnedBlock { memory, capacity, len })
+    }
+
+    /// Ends a growth with the user's own memory, pinned where it lies.
+    pub fn count_borrowed(&mut self, len: usize) {
+        self.cancel_growth(len);
+        self.stats.count_growth(len);
+        self.stats.count_allocation(len);
+    }
+
+    pub fn uncount_borrowed(&mut self, len: usize) {
+        self.stats.count_free(len);
+        self.stats.reserved_bytes -= len;
     }
 
     pub fn give_back(&mut self, block: PinnedBlock) {

@@ -9,9 +9,9 @@ use super::clock::{Point, Slot};
 use super::marks::LONGEST_PERIOD;
 use super::streams::WaitNote;
 use super::tracking::Tracked;
-use super::{Dep, Engine, Held, HostBlock, Kind, Label, MarkKey, Object, Task, Turn, Use};
+use super::{Dep, Engine, Held, HostBlock, Kind, Label, MarkKey, Object, Repeatable, Task, Turn, Use};
 use crate::Error;
-use crate::backend::{RawEvent, RawStream, Record};
+use crate::backend::{Piece, RawEvent, RawStream, Record};
 
 /// What to send to the driver around one operation's work.
 pub(crate) struct Plan {
@@ -221,6 +221,9 @@ impl Engine {
                 self.counters.pageable_copies += u64::from(matches!(host, HostBlock::Pageable(_)));
                 let lent = (plan.point.position(), host, claim);
                 self.streams[plan.point.slot().index()].lent_host.push_back(lent);
+            }
+            Task::Plain(Repeatable::Copies(pieces)) if plan.skip.is_none() => {
+                self.counters.pageable_copies += u64::from(pieces.iter().any(Piece::is_pageable));
             }
             Task::Timestamp(key, event) => self.objects[key].0 = event.map(Object::Event),
             _ => {}

@@ -251,11 +251,7 @@ impl Engine {
         let clock = std::mem::take(&mut self.marks[key].clock);
         clock.points().for_each(|point| self.retire_through(point));
         self.marks[key].clock = clock;
-        for device in 0..self.devices.len() {
-            if self.devices[device].pool.passes_through() {
-                self.shed_segments(device);
-            }
-        }
+        self.shed_due_segments();
     }
 
     /// Gives the driver back every event that is not in use.

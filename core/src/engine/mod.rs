@@ -8,16 +8,22 @@
 mod buffers;
 mod capture;
 mod clock;
+mod eviction;
 mod explain;
 mod failure;
 mod graph;
 mod hazards;
+mod host_buffers;
 mod host_pool;
 mod issue;
 mod labels;
+mod loans;
 mod marks;
+mod occupied;
 mod operation;
 mod pool;
+mod pools;
+mod residency;
 mod retire;
 mod snapshot;
 mod spans;
@@ -34,10 +40,14 @@ pub(crate) use buffers::{Foreign, Storage};
 pub(crate) use capture::Recorder;
 pub(crate) use clock::{Point, Slot};
 pub(crate) use graph::Held;
+pub(crate) use host_buffers::{Borrowed, HostStorage};
 pub(crate) use host_pool::{HostBlock, HostPool};
 pub(crate) use issue::{Issued, Plan};
+pub(crate) use loans::Borrower;
+pub(crate) use occupied::{Extent, Occupied};
 pub(crate) use operation::*;
-pub(crate) use pool::{BlockKey, Pool, Search};
+pub(crate) use pool::{BlockKey, Pool, Search, Ticket};
+pub(crate) use residency::{Evictable, Purpose, Residency, ResidentKey};
 pub(crate) use retire::{Chore, Object};
 pub use snapshot::Snapshot;
 pub(crate) use spans::Spans;
@@ -46,15 +56,14 @@ pub(crate) use timelines::Reach;
 pub(crate) use tracking::Tracked;
 pub(crate) use watch::Wants;
 
-use crate::backend::Region;
 pub(crate) use crate::backend::{BufferKey, Use};
+use crate::backend::{DeviceInfo, Region};
 pub(crate) use crate::sync::ThreadToken;
-use crate::{Error, Stats};
+use crate::{Error, Name, Stats};
 
 new_key_type! {
-
+    pub(crate) struct PoolKey;
     pub(crate) struct TimelineKey;
-
     pub(crate) struct MarkKey;
     pub(crate) struct ObjectKey;
     pub(crate) struct TransferKey;
@@ -66,7 +75,9 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct Device {
-    pub pool: Pool,
+    pub pool: PoolKey,
+    whole_objects: bool,
+    addresses: bool,
     pub lost: Option<Error>,
     spare_marks: Vec<MarkKey>,
 }
@@ -76,6 +87,9 @@ pub(crate) struct Engine {
     /// A progress mark follows this many operations at the most.
     mark_period: u64,
     pub devices: Vec<Device>,
+    pub pools: SlotMap<PoolKey, Pool>,
+    /// Those that keep no idle memory.
+    shedding_pools: Vec<PoolKey>,
     /// Indexed by slot. Points name slots, which outlive their streams, so this is no arena.
     streams: Vec<streams::Stream>,
     free_slots: Vec<Slot>,
@@ -96,9 +110,11 @@ pub(crate) struct Engine {
     objects: SlotMap<ObjectKey, (Option<Object>, u32)>,
     transfers: SlotMap<TransferKey, Option<HostBlock>>,
     pub host_pool: HostPool,
+    pub occupied: Occupied,
+    pub residency: Residency,
 
-    /// How many buffers are frozen, lent and poisoned. At zero, the launch path skips those checks.
-    frozen_buffers: usize,
+    /// How many buffers are read-only, lent and poisoned. At zero, the launch path skips those checks.
+    read_only_buffers: usize,
     lent_buffers: usize,
     poisoned_buffers: usize,
     failures: failure::Failures,
@@ -112,6 +128,8 @@ pub(crate) struct Engine {
     chores: Vec<Chore>,
     /// Pool memory that has been released and not yet logged, if there is a log.
     pub freed: Option<Vec<(Region, Slot)>>,
+    /// Device memory that has gained or lost a name, if the backend wants to know.
+    pub renamed: Option<Vec<(Region, Option<Name>)>>,
     /// Streams that have gone a while without a poll.
     polls_due: Vec<Slot>,
     /// Set when there may be something in one of the queues above.
@@ -122,15 +140,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(settings: Settings, pools: Vec<Pool>, host_pool: HostPool) -> Self {
-        Self {
+    pub fn new(settings: Settings, devices: &[DeviceInfo], pools: Vec<Pool>, host_pool: HostPool) -> Self {
+        let mut engine = Self {
             // With fewer than four marks in flight, back-pressure would drain the stream each time.
             mark_period: (settings.max_in_flight / 4).clamp(1, marks::LONGEST_PERIOD),
             settings,
-            devices: pools
-                .into_iter()
-                .map(|pool| Device { pool, lost: None, spare_marks: Vec::new() })
-                .collect(),
+            devices: Vec::new(),
+            pools: SlotMap::default(),
+            shedding_pools: Vec::new(),
             streams: Vec::new(),
             free_slots: Vec::new(),
             live_streams: 0,
@@ -146,7 +163,9 @@ impl Engine {
             objects: SlotMap::default(),
             transfers: SlotMap::default(),
             host_pool,
-            frozen_buffers: 0,
+            occupied: Occupied::default(),
+            residency: Residency::default(),
+            read_only_buffers: 0,
             lent_buffers: 0,
             poisoned_buffers: 0,
             failures: Default::default(),
@@ -156,11 +175,23 @@ impl Engine {
             suspects: Vec::new(),
             chores: Vec::new(),
             freed: None,
+            renamed: None,
             polls_due: Vec::new(),
             needs_attention: false,
             epoch: 0,
             counters: Stats::default(),
+        };
+        for (&DeviceInfo { whole_objects, addresses, .. }, pool) in devices.iter().zip(pools) {
+            let pool = engine.add_pool(pool);
+            engine.devices.push(Device {
+                pool,
+                whole_objects,
+                addresses,
+                lost: None,
+                spare_marks: Vec::new(),
+            });
         }
+        engine
     }
 
     /// Tells waiting threads to look again.

@@ -9,7 +9,7 @@ use super::clock::Point;
 use super::hazards::Hazard;
 use super::host_pool::HostBlock;
 use super::{BufferKey, ObjectKey, ThreadToken, TimelineKey, TransferKey, Use};
-use crate::backend::{Mode, RawEvent, RawGraph, RawKernel, Region};
+use crate::backend::{Mode, Piece, RawEvent, RawGraph, RawKernel, Region};
 use crate::error::Site;
 use crate::{Context, Error, Grid, Kernel, Name, Result};
 
@@ -136,6 +136,7 @@ pub(crate) enum OwnedArgument {
 pub(crate) enum Repeatable {
     Launch(Box<Launch>),
     Copy { from: Region, to: Region },
+    Copies(Vec<Piece>),
     Fill { to: Region, pattern: SmallVec<[u8; 16]> },
 }
 
@@ -152,6 +153,13 @@ impl Task {
             Self::Nothing => Kind::Nothing,
             Self::Plain(Repeatable::Launch(_)) => Kind::Launch,
             Self::Plain(Repeatable::Copy { .. }) => Kind::Copy,
+            Self::Plain(Repeatable::Copies(pieces)) => {
+                match pieces.iter().rfind(|piece| !matches!(piece, Piece::Copy(..))) {
+                    Some(Piece::Download(..)) => Kind::Download,
+                    Some(_) => Kind::Upload,
+                    None => Kind::Copy,
+                }
+            }
             Self::Plain(Repeatable::Fill { .. }) => Kind::Fill,
             Self::Transfer { download: true, .. } => Kind::Download,
             Self::Transfer { .. } => Kind::Upload,

@@ -5,7 +5,7 @@
 
 use super::clock::{Point, Slot};
 use super::streams::Life;
-use super::{Engine, HostBlock, ObjectKey, TransferKey, Turn};
+use super::{Borrowed, Engine, HostBlock, ObjectKey, PoolKey, TransferKey, Turn};
 use crate::backend::{HostMemory, RawEvent, RawGraph, RawMemory, RawStream};
 
 /// A driver object that a handle stands for.
@@ -19,8 +19,9 @@ pub(crate) enum Object {
 #[derive(Debug)]
 pub(crate) enum Chore {
     Destroy(Object),
-    Free(RawMemory, usize),
+    Free(PoolKey, RawMemory, usize),
     FreeHost(Box<dyn HostMemory>),
+    Return(Borrowed),
     DestroyStream(RawStream),
 }
 
@@ -129,7 +130,7 @@ impl Engine {
         let next = |slot: Slot| {
             self.streams[slot.index()].lent_host.iter().find(returns).map(|lent| slot.at(lent.0))
         };
-        self.slots().filter_map(next).collect()
+        self.slots().flat_map(|slot| [next(slot), self.next_host_release(slot)]).flatten().collect()
     }
 
     /// Gives the driver back all that is idle. Returns the bytes of device memory among it.
@@ -139,14 +140,14 @@ impl Engine {
         for memory in self.host_pool.shed(usize::MAX) {
             self.add_chore(Chore::FreeHost(memory));
         }
-        (0..self.devices.len()).map(|device| self.shed_segments(device)).sum()
+        self.pools.keys().collect::<Vec<_>>().into_iter().map(|pool| self.shed_segments(pool)).sum()
     }
 
     /// Turns everything into chores. All work has finished and every buffer is released.
     pub fn shed_everything(&mut self) {
         debug_assert_eq!(
             [
-                self.frozen_buffers,
+                self.read_only_buffers,
                 self.lent_buffers,
                 self.poisoned_buffers,
                 self.throttled_streams,
@@ -166,6 +167,7 @@ impl Engine {
         for (_, (object, _)) in std::mem::take(&mut self.objects) {
             self.chores.extend(object.map(Chore::Destroy));
         }
+        self.dismiss_all_waiters();
         // Chores are taken from the back, so streams go last.
         self.shed();
     }

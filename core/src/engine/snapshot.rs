@@ -120,6 +120,13 @@ impl Engine {
         Snapshot { graph }
     }
 
+    /// The operations that the one being issued waits for on the device, and why.
+    pub fn waits_of(&self, point: Point) -> Vec<(Point, String)> {
+        let notes = self.streams[point.slot().index()].waits.iter().rev();
+        let own = notes.take_while(|note| note.position == point.position());
+        own.map(|note| (note.dep.point, self.describe_why(note.dep.why))).collect()
+    }
+
     pub(super) fn describe_why(&self, why: Why) -> String {
         let buffer =
             |key| self.buffers.get(key).map_or("a buffer since released".into(), |buffer| buffer.describe());

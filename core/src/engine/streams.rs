@@ -209,6 +209,10 @@ impl Engine {
         self.streams[slot.index()].recorders > 0
     }
 
+    pub fn stream_name(&self, slot: Slot) -> &Name {
+        &self.streams[slot.index()].name
+    }
+
     pub fn device_of(&self, slot: Slot) -> u32 {
         self.streams[slot.index()].raw.device()
     }

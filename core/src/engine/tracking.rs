@@ -1,9 +1,11 @@
 //! Finds what an operation must follow from the buffers that it uses, and notes it as their latest use.
 
+use slotmap::SlotMap;
+
 use super::buffers::{Buffer, Users};
 use super::clock::{Clock, Point, Slot};
 use super::hazards::{Hazard, Touch};
-use super::{BufferKey, Deps, Device, Engine, Use, Why};
+use super::{BufferKey, Deps, Engine, Pool, PoolKey, Use, Why};
 
 /// What tracking an operation's uses found.
 #[derive(Default)]
@@ -45,22 +47,22 @@ impl Buffer {
         &mut self,
         used: &Use,
         touch: Touch,
-        devices: &[Device],
+        pools: &SlotMap<PoolKey, Pool>,
         follower: &mut Follower<'_>,
     ) -> bool {
         if !self.plain {
-            let inherited = self.inherited(devices).filter(|uses| !uses.is_covered_by(follower.finished));
+            let inherited = self.inherited(pools).filter(|uses| !uses.is_covered_by(follower.finished));
             if let Some(uses) = inherited {
                 uses.visit(|earlier| follower.follow(earlier, || Why::Reuse(used.buffer)));
             }
             self.plain = inherited.is_none() && self.gate.is_none() && !self.frozen;
         }
         let (finished, mut conflict) = (follower.finished, follower.for_hazards_of(used.buffer));
-        let range = self.extent_of(used, devices);
+        let range = self.extent_of(used);
         if used.fulfils {
             self.hazards.keep_alive_for(touch.by);
         } else if self.frozen {
-            self.hazards.peek((range.len() < self.bytes).then_some(range), &mut conflict);
+            self.hazards.peek((range.len() < self.bytes).then_some(range), false, &mut conflict);
         } else if range.len() == self.bytes {
             // If this write's device is lost, it follows nothing and poisons only its own bytes. The rest of the
             // object is then still the last writer's.
@@ -91,7 +93,7 @@ impl Engine {
             let alone = buffer.users == Users::One(point.slot());
             if !buffer.plain || used.region.len != buffer.bytes {
                 tracked.gated |= buffer.gate.is_some() && !used.fulfils;
-                if !buffer.track_slowly(used, touch, &self.devices, &mut follower) {
+                if !buffer.track_slowly(used, touch, &self.pools, &mut follower) {
                     continue;
                 }
             } else if alone {

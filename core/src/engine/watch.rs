@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::clock::{Frontier, Point, Slot};
-use super::{Engine, Foreign, Outcome, TimelineKey, Turn};
+use super::{Engine, Foreign, HostStorage, Outcome, TimelineKey, Turn};
 use crate::Result;
 
 /// User code that is due.
@@ -24,10 +24,11 @@ pub(crate) struct Wants {
     pub memory: bool,
 }
 
-enum Watcher {
+pub(super) enum Watcher {
     Future,
     Callback(Box<dyn FnOnce(Result<()>) + Send>, Option<Outcome>),
     Release(Box<Foreign>, Frontier),
+    ReleaseHost(Box<HostStorage>, Frontier),
 }
 
 /// One stream's watchers.
@@ -150,7 +151,7 @@ impl Engine {
         }
     }
 
-    fn add_watcher(&mut self, point: Point, watcher: Watcher) {
+    pub(super) fn add_watcher(&mut self, point: Point, watcher: Watcher) {
         let ticket = self.watch.ticket();
         if self.is_settled(point) && !matches!(watcher, Watcher::Release(..)) {
             return self.fire(point, ticket, watcher);
@@ -158,6 +159,14 @@ impl Engine {
         self.streams[point.slot().index()].watchers.waiting.insert((point.position(), ticket), watcher);
         self.needs_attention = true;
         self.changed();
+    }
+
+    /// The next operation on a stream whose end may release a host buffer.
+    pub(super) fn next_host_release(&self, slot: Slot) -> Option<Point> {
+        let mut waiting = self.streams[slot.index()].watchers.waiting.iter();
+        waiting
+            .find(|(_, watcher)| matches!(watcher, Watcher::ReleaseHost(..)))
+            .map(|(key, _)| slot.at(key.0))
     }
 
     /// Whether a future or a callback waits for a position after `after`, up to `through`.
@@ -184,6 +193,7 @@ impl Engine {
                 let result = self.failure_of(point, outcome.as_ref()).map_or(Ok(()), Err);
                 self.make_due(point.slot(), Box::new(move || call(result)));
             }
+            Watcher::ReleaseHost(storage, last) => self.release_host_after(storage, last),
             Watcher::Release(foreign, last) => self.release_foreign_after(foreign, last, point.slot()),
         }
     }

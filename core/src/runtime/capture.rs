@@ -12,7 +12,7 @@ use super::wait::nap;
 use super::{Fate, Locked, Receipt, Submission};
 use crate::backend::{RawGraph, RawStream, Record};
 use crate::engine::{
-    BufferKey, Chore, Kind, Label, Object, ObjectKey, Order, Recorder, Slot, Step, Task, Tracked, Turn, Use,
+    BufferKey, Chore, Kind, Label, Object, ObjectKey, Order, Recorder, Slot, Step, Task, Turn, Use,
 };
 use crate::sync::{fresh_id, this_thread, user_code};
 use crate::{Error, ErrorKind, Result};
@@ -54,17 +54,8 @@ impl Locked<'_> {
         self.engine.check_device(streams[0].1.device())?;
         // All at once, so that two captures cannot each hold a stream that the other needs.
         let claims = streams.iter().map(|&(slot, _)| {
-            let point = self.engine.submit(slot, &[], &mut Tracked::default());
             let label = Label { may_block: true, only_orders: true, ..label.clone() };
-            self.engine.hold(
-                point,
-                label,
-                &[],
-                Tracked::default(),
-                Order::default(),
-                Task::Caller(this_thread()),
-            );
-            point
+            self.engine.submit_held(slot, label, &[], Order::default(), Task::Caller(this_thread())).0
         });
         let claims: Vec<_> = claims.collect();
         self.await_turns(&claims)?;

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use super::Shared;
 use crate::Result;
-use crate::backend::{Backend, Command, RawEvent, RawGraph, RawStream};
+use crate::backend::{Backend, Command, HostRegion, Parameter, RawEvent, RawGraph, RawKernel, RawStream};
 use crate::engine::{Chore, Object};
+use crate::sync::user_code;
 
 /// The right to call the backend, which `Locked::driver` grants.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl<'a> Driver<'a> {
 
     /// For calls that come in a series: the exit hook may have stopped waiting for this thread.
     #[inline(always)]
-    fn check_gate(self) -> Result<()> {
+    pub fn check_gate(self) -> Result<()> {
         match &self.shared.gate {
             Some(gate) => gate.check(),
             None => Ok(()),
@@ -58,6 +59,24 @@ impl<'a> Driver<'a> {
         unsafe { self.backend().wait(event) }
     }
 
+    /// For an event that the engine has never heard of.
+    pub fn wait_and_destroy(self, event: RawEvent) -> Result<()> {
+        let waited = self.wait(event);
+        self.check_gate()?;
+        self.carry_out(Chore::Destroy(Object::Event(event)));
+        waited
+    }
+
+    pub fn parameters(self, kernel: RawKernel) -> Option<Vec<Parameter>> {
+        // SAFETY: The backend has just loaded the kernel.
+        unsafe { self.backend().parameters(kernel) }
+    }
+
+    pub fn pin(self, memory: HostRegion, writable: bool) -> Result<()> {
+        // SAFETY: The caller holds the memory's owner, which the engine then keeps until `unpin`.
+        unsafe { self.backend().pin(memory, writable) }
+    }
+
     pub fn timestamp(self, stream: RawStream) -> Result<RawEvent> {
         self.check_gate()?;
         // SAFETY: The caller has the stream's turn, so the stream is live.
@@ -65,7 +84,8 @@ impl<'a> Driver<'a> {
     }
 
     pub fn elapsed(self, start: RawEvent, end: RawEvent) -> Result<Duration> {
-        // SAFETY: The caller borrows both timestamps' handles, and has seen both finish.
+        self.check_gate()?;
+        // SAFETY: The caller keeps both timestamps, and has seen both finish.
         unsafe { self.backend().elapsed(start, end) }
     }
 
@@ -86,8 +106,18 @@ impl<'a> Driver<'a> {
             match chore {
                 Chore::Destroy(Object::Event(event)) => backend.destroy_event(event),
                 Chore::Destroy(Object::Graph(graph)) => backend.destroy_graph(graph),
-                Chore::Free(memory, _) => backend.free(memory),
+                Chore::Free(_, memory, _) => backend.free(memory),
                 Chore::FreeHost(memory) => backend.free_host(memory),
+                Chore::Return(borrowed) => {
+                    if borrowed.region().pinned {
+                        backend.unpin(borrowed.region());
+                    }
+                    // The panic hook has reported a panic, and there is nobody else to tell.
+                    let _ = user_code(|| {
+                        borrowed.release();
+                        Ok(())
+                    });
+                }
                 Chore::DestroyStream(stream) => backend.destroy_stream(stream),
             }
         }

@@ -12,7 +12,7 @@ impl Stoppable for Shared {
             return;
         };
         locked.phase = Phase::Exited;
-        (0..self.devices.len() as u32).for_each(|device| locked.engine.lose_device(device, exiting(), None));
+        (0..self.devices.len() as u32).for_each(|device| locked.engine.lose_device(device, exiting()));
         locked.engine.wake_all();
     }
 

@@ -38,7 +38,7 @@ impl Locked<'_> {
                         "work that this depends on could not be waited for in {LONGEST_CAPTURE:?}: {busy}"
                     );
                     let device = self.engine.device_of(source);
-                    self.engine.lose_device(device, Error::new(ErrorKind::DeviceLost, text), None);
+                    self.engine.lose_device(device, Error::new(ErrorKind::DeviceLost, text));
                 }
             }
             next = self.engine.missing_mark(slot, tracked, may_block);
@@ -78,6 +78,21 @@ impl Locked<'_> {
         after: &[(Point, Option<Outcome>)],
         payload: &mut impl Payload,
     ) -> Option<Error> {
+        if self.trace.is_some() {
+            return self.carry_out_timed(plan, label, uses, after, payload);
+        }
+        self.send_and_finish(plan, label, uses, after, payload)
+    }
+
+    #[inline(always)]
+    pub(super) fn send_and_finish(
+        &mut self,
+        plan: &Plan,
+        label: &Label,
+        uses: &[Use],
+        after: &[(Point, Option<Outcome>)],
+        payload: &mut impl Payload,
+    ) -> Option<Error> {
         // The exit hook loses every device, and `shutdown` waits for every turn: the plan knows the phase.
         let (mut issued, mut fatal) = (Issued::default(), None);
         self.driver_unchecked(
@@ -103,7 +118,10 @@ impl Locked<'_> {
             },
         );
         if let Some(error) = fatal {
-            self.engine.lose_device(plan.stream.device(), error, Some(plan.point.slot()));
+            self.engine.lose_device(plan.stream.device(), error);
+            // The call that brought the news need not be the one at fault (C44).
+            let loss = self.engine.check_device(plan.stream.device()).err();
+            issued.failure = issued.failure.filter(|error| error.kind() != ErrorKind::DeviceLost).or(loss);
         }
         if let Some(task) = payload.remains() {
             self.engine.keep_remains(plan, task);

@@ -4,10 +4,11 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::log::Action;
+use super::residency::Eviction;
 use super::wait::Stopwatch;
 use super::{Locked, Patience, reap_orphans};
 use crate::backend::{RawMemory, Region};
-use crate::engine::{BlockKey, BufferKey, Point, Search, Slot, Storage, Wants};
+use crate::engine::{BlockKey, BufferKey, Engine, Point, PoolKey, Search, Slot, Storage, Ticket, Wants};
 use crate::error::Site;
 use crate::options::GRANULE;
 use crate::{Error, ErrorKind, Result};
@@ -23,6 +24,7 @@ pub(crate) type OutOfMemoryHandler = Box<dyn Fn(u32, usize) -> bool + Send + Syn
 pub(crate) struct Request {
     pub slot: Slot,
     pub device: u32,
+    pub pool: PoolKey,
     /// At most `isize::MAX`.
     pub bytes: usize,
     pub site: Site,
@@ -33,13 +35,31 @@ pub(crate) struct Request {
 pub(crate) enum Room {
     /// Nothing, neither on the host nor on the device.
     Now,
+    /// Other work on the device, but nothing on the host. The request is only a hint, and fails quietly.
+    Hint,
     /// The end of the work that uses memory which has been freed already.
     Freed,
     /// Buffers that are still live to be dropped, for at most this long.
     Dropped(Option<Duration>),
 }
 
-type Allocated = (BufferKey, Region);
+pub(crate) type Allocated = (BufferKey, Region);
+
+/// A request's place in its pool's queue, if it has had to wait. One that gives up must `leave`.
+#[derive(Debug, Default)]
+pub(crate) struct Place(Option<(PoolKey, Ticket)>);
+
+impl Place {
+    fn ticket(&self) -> Option<Ticket> {
+        self.0.map(|(_, ticket)| ticket)
+    }
+
+    pub fn leave(&mut self, locked: &mut Locked<'_>) {
+        if let Some((pool, ticket)) = self.0.take() {
+            locked.engine.leave_queue(pool, ticket);
+        }
+    }
+}
 
 impl Locked<'_> {
     #[inline]
@@ -47,7 +67,9 @@ impl Locked<'_> {
         self.check_open()?;
         self.engine.check_device(request.device)?;
         if request.bytes > 0
-            && let Some(block) = self.engine.find_block(request.slot, request.bytes, Search::Quick)
+            && !matches!(room, Room::Dropped(_))
+            && let Some(block) =
+                self.engine.find_block(request.pool, request.slot, request.bytes, Search::Quick)
         {
             return Ok(self.make_buffer(request, block));
         }
@@ -56,77 +78,128 @@ impl Locked<'_> {
 
     #[inline]
     fn make_buffer(&mut self, request: Request, block: BlockKey) -> Allocated {
-        let region = self.engine.devices[request.device as usize].pool.region(block, request.bytes);
-        self.log(Action::Allocate, region, request.slot);
-        (
-            self.engine.add_buffer(
-                request.device,
-                request.bytes,
-                Storage::Block(block, request.slot),
-                request.site,
-            ),
-            region,
-        )
+        let Request { slot, device, pool, bytes, site } = request;
+        let region = self.engine.pools[pool].hand_out(block, bytes, slot);
+        self.log(Action::Allocate, region, slot);
+        (self.engine.add_buffer(device, bytes, Storage::Block(pool, block), site), region)
     }
 
     #[cold]
     fn alloc_slowly(&mut self, request: Request, room: Room) -> Result<Allocated> {
         let timeout = if let Room::Dropped(timeout) = room { timeout } else { None };
         let patience = timeout.map_or(Patience::HOST, Patience::at_most);
-        let mut watch = Stopwatch::default();
+        let (mut watch, mut place) = (Stopwatch::default(), Place::default());
         loop {
-            let wants = match self.try_alloc(request, room)? {
+            let wants = match self.try_alloc(request, room, &mut place)? {
                 Ok(allocated) => return Ok(allocated),
                 Err(wants) => wants,
             };
-            let version = self.engine.watch.memory_version;
-            // Counted throughout, so that a drop during one of the wait's polls is not missed.
-            self.engine.watch.memory_waiters += 1;
-            let waited = self.wait_timed(patience, &mut watch, |state, out| {
-                (out.points, out.memory) = (wants.points.clone(), true);
-                let finished = wants.points.iter().any(|&point| state.engine.is_finished(point));
-                (finished || state.engine.watch.memory_version != version).then_some(())
-            });
-            self.engine.watch.memory_waiters -= 1;
-            match waited {
-                Err(error) if error.kind() == ErrorKind::Timeout => {
-                    return Err(self.out_of_memory(request, ErrorKind::Timeout, &format!("\n{error}")));
-                }
-                waited => waited?,
+            if let Err(error) = self.wait_for_memory(&wants.points, patience, &mut watch) {
+                place.leave(self);
+                return Err(match error.kind() {
+                    ErrorKind::Timeout => {
+                        self.out_of_memory(request, ErrorKind::Timeout, &format!("\n{error}"))
+                    }
+                    _ => error,
+                });
             }
         }
     }
 
-    /// Allocates, fails, or says what to wait for before trying again.
-    pub fn try_alloc(&mut self, request: Request, room: Room) -> Result<Result<Allocated, Wants>> {
-        let Request { device, bytes, site, .. } = request;
+    /// Waits until one of `points` finishes, or a request for memory that has just failed might succeed.
+    pub(super) fn wait_for_memory(
+        &mut self,
+        points: &[Point],
+        patience: Patience,
+        watch: &mut Stopwatch,
+    ) -> Result<()> {
+        let version = self.engine.watch.memory_version;
+        // Counted throughout, so that a drop during one of the wait's polls is not missed.
+        self.engine.watch.memory_waiters += 1;
+        let waited = self.wait_timed(patience, watch, |state, wants| {
+            (wants.points, wants.memory) = (points.into(), true);
+            let finished = points.iter().any(|&point| state.engine.is_finished(point));
+            (finished || state.engine.watch.memory_version != version).then_some(())
+        });
+        self.engine.watch.memory_waiters -= 1;
+        waited
+    }
+
+    /// Allocates, fails, or says what to wait for before trying again. In that case it keeps a place in the queue.
+    pub fn try_alloc(
+        &mut self,
+        request: Request,
+        room: Room,
+        place: &mut Place,
+    ) -> Result<Result<Allocated, Wants>> {
+        loop {
+            let attempt = self.attempt(request, room, place.ticket());
+            let Ok(Err(_)) = attempt else {
+                place.leave(self);
+                return attempt;
+            };
+            let Request { pool, slot, bytes, .. } = request;
+            let Some(ticket) = place.ticket() else {
+                place.0 = Some((pool, self.engine.join_queue(pool, slot, bytes, room != Room::Freed)));
+                continue;
+            };
+            // It may have been served while the attempt was without the lock.
+            if !self.engine.pools[pool].has_block_for(ticket) {
+                return attempt;
+            }
+        }
+    }
+
+    fn attempt(
+        &mut self,
+        request: Request,
+        room: Room,
+        ticket: Option<Ticket>,
+    ) -> Result<Result<Allocated, Wants>> {
+        let Request { device, pool, bytes, site, .. } = request;
         self.check_open()?;
         self.engine.check_device(device)?;
         if bytes == 0 {
             let region = Region::new(RawMemory::new(device, 0), 0, 0);
             return Ok(Ok((self.engine.add_buffer(device, 0, Storage::Empty, site), region)));
         }
-        let possible = bytes.next_multiple_of(GRANULE) <= self.engine.devices[device as usize].pool.budget();
-        let may_wait = possible && room != Room::Now && !self.is_capturing();
+        let possible = bytes.next_multiple_of(GRANULE) <= self.engine.pools[pool].budget();
+        let may_wait = possible && !matches!(room, Room::Now | Room::Hint) && !self.is_capturing();
+        let patient = may_wait && room != Room::Freed;
+        let wants =
+            |points: Vec<Point>| Ok(Err(Wants { points: points.into(), memory: true, ..Wants::default() }));
+        if patient && self.engine.pools[pool].must_give_way(ticket) {
+            return wants(Vec::new());
+        }
         let mut asked = false;
         loop {
             if possible {
-                if let Some(block) = self.find_or_grow(request, room)? {
+                if let Some(block) = self.find_or_grow(request, room, ticket)? {
                     return Ok(Ok(self.make_buffer(request, block)));
                 }
                 // The search let go of the lock, and nobody would wake a waiter for a loss that came meanwhile.
                 self.engine.check_device(device)?;
-                if may_wait && let Some(points) = self.freed_soon(request) {
-                    return Ok(Err(Wants { points: points.into(), memory: true, ..Wants::default() }));
+                let eviction = match self.freed_soon(request, ticket) {
+                    Some(points) => Eviction::Soon(points),
+                    None => self.make_room(request, room)?,
+                };
+                match eviction {
+                    Eviction::Done => continue,
+                    Eviction::Soon(points) if may_wait => return wants(points),
+                    Eviction::Soon(_) | Eviction::Impossible => {}
                 }
             }
-            // The handler runs without the lock, so a waiting request looks once more before it sleeps.
-            if asked {
-                return Ok(Err(Wants { memory: true, ..Wants::default() }));
+            if room == Room::Hint {
+                return Err(Error::new(ErrorKind::OutOfMemory, "there is no room to prefetch into"));
+            }
+            // The handler runs without the lock, so a waiting request looks once more before it sleeps. One that
+            // has yet to join the queue will be back at once, and asks then.
+            if asked || patient && ticket.is_none() {
+                return wants(Vec::new());
             }
             let handler = self.shared.out_of_memory.as_ref();
             if !handler.is_some_and(|handler| self.unlocked(|| handler(device, bytes))) {
-                asked = may_wait && matches!(room, Room::Dropped(_));
+                asked = patient;
                 if !asked {
                     return Err(self.out_of_memory(request, ErrorKind::OutOfMemory, ""));
                 }
@@ -136,32 +209,43 @@ impl Locked<'_> {
 
     /// In order: a block that needs no wait, new memory, a block behind a wait, and new memory again once
     /// idle segments are given back. If there is none, the lock has been held since that was last true.
-    fn find_or_grow(&mut self, request: Request, room: Room) -> Result<Option<BlockKey>> {
-        let Request { slot, bytes, .. } = request;
-        let device = request.device as usize;
+    fn find_or_grow(
+        &mut self,
+        request: Request,
+        room: Room,
+        ticket: Option<Ticket>,
+    ) -> Result<Option<BlockKey>> {
+        let Request { slot, pool, bytes, .. } = request;
+        let find = |engine: &mut Engine, search| {
+            let granted = ticket.and_then(|ticket| engine.pools[pool].take_granted(ticket));
+            granted.or_else(|| engine.find_block(pool, slot, bytes, search))
+        };
         let capturing = self.is_capturing();
         self.check_open()?;
-        let mut found = self.engine.find_block(slot, bytes, Search::Thorough);
+        let queues = room != Room::Now && self.engine.pools[pool].is_scarce(bytes);
+        let mut found = find(&mut self.engine, if queues { Search::Quick } else { Search::Thorough });
         if found.is_none() && !capturing {
             while self.issue_ready() {}
-            let pool = &self.engine.devices[device].pool;
-            let in_the_way = if pool.passes_through() { Vec::new() } else { pool.uses_in_the_way(bytes) };
-            self.refresh(&in_the_way);
+            self.refresh(&self.engine.pools[pool].uses_in_the_way(bytes));
             self.check_open()?;
-            found = self.engine.find_block(slot, bytes, Search::Thorough);
         }
+        found = found.or_else(|| queues.then(|| find(&mut self.engine, Search::Backlog))?);
+        found = found.or_else(|| find(&mut self.engine, Search::Thorough));
         let search = if room == Room::Now { Search::Thorough } else { Search::BehindWait };
         let mut reclaimed = capturing;
         while found.is_none() {
-            found = self.grow(request)?.or_else(|| self.engine.find_block(slot, bytes, search));
+            found = self.grow(request, ticket)?.or_else(|| find(&mut self.engine, search));
             if found.is_some() || capturing {
                 break;
             }
+            let rivals = self.engine.rival_pools(pool, bytes, ticket).into_iter();
             if !std::mem::replace(&mut reclaimed, true) {
-                let (_, points) = self.engine.devices[device].pool.pending_segments();
-                self.refresh(&points);
+                self.refresh(
+                    &rivals.flat_map(|pool| self.engine.pools[pool].pending_segments().1).collect::<Vec<_>>(),
+                );
                 self.unlocked(reap_orphans);
-            } else if self.engine.shed_segments(device) == 0 && !self.engine.has_chores()
+            } else if rivals.map(|pool| self.engine.shed_segments(pool)).sum::<usize>() == 0
+                && !self.engine.has_chores()
                 || !self.run_chores()
             {
                 break;
@@ -170,58 +254,74 @@ impl Locked<'_> {
         Ok(found)
     }
 
-    fn grow(&mut self, request: Request) -> Result<Option<BlockKey>> {
-        let device = request.device as usize;
+    fn grow(&mut self, request: Request, ticket: Option<Ticket>) -> Result<Option<BlockKey>> {
+        let Request { pool, bytes, .. } = request;
         for _ in 0..GROWTH_ATTEMPTS {
             self.check_open()?;
-            let pool = &self.engine.devices[device].pool;
-            let frees = pool.frees;
-            for size in pool.growth_sizes(request.bytes) {
-                match self.add_segment(request.device, size, request.bytes) {
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
-                    result => return result,
+            let frees = self.engine.pools[pool].frees;
+            for size in self.engine.pools[pool].growth_sizes(bytes, ticket) {
+                // Another thread may have taken the rest of the budget while the driver refused a larger size.
+                if size <= self.engine.pools[pool].headroom(ticket) {
+                    match self.add_segment(pool, size, bytes) {
+                        Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                        result => return result,
+                    }
                 }
             }
-            if self.engine.devices[device].pool.frees == frees {
+            if self.engine.pools[pool].frees == frees {
                 break;
             }
         }
         self.check_open().map(|()| None)
     }
 
+    /// Reserves a new pool's initial size.
+    pub fn fill_pool(&mut self, pool: PoolKey) -> Result<()> {
+        self.engine.pools[pool]
+            .initial_size()
+            .map_or(Ok(()), |size| self.add_segment(pool, size, 0).map(drop))
+    }
+
     /// Asks the driver for `size` bytes, and takes a block for `bytes` of them, unless that is zero.
-    pub fn add_segment(&mut self, device: u32, size: usize, bytes: usize) -> Result<Option<BlockKey>> {
-        let pool = &mut self.engine.devices[device as usize].pool;
-        if size > pool.headroom() {
-            return Err(Error::new(ErrorKind::OutOfMemory, "another thread took the rest of the budget"));
-        }
-        pool.begin_growth(size);
+    fn add_segment(&mut self, pool: PoolKey, size: usize, bytes: usize) -> Result<Option<BlockKey>> {
+        let device = self.engine.pools[pool].device;
+        self.engine.pools[pool].begin_growth(size);
         let memory = self.call_device(device, |backend| backend.alloc(device, size));
-        let block = self.engine.finish_growth(device as usize, size, memory.clone().ok(), bytes);
+        let block = self.engine.finish_growth(pool, size, memory.clone().ok(), bytes);
         memory.map(|_| block)
     }
 
     /// The work whose end would return enough memory, if any would. Empty if another thread is in the driver.
-    fn freed_soon(&mut self, request: Request) -> Option<Vec<Point>> {
-        let pool = &mut self.engine.devices[request.device as usize].pool;
-        pool.awaited |= pool.is_changing();
-        let (bytes, points) = pool.pending_segments();
-        let enough = bytes > 0 && pool.headroom().saturating_add(bytes) >= request.bytes;
-        if enough { Some(points) } else { pool.is_changing().then(Vec::new) }
+    fn freed_soon(&mut self, request: Request, ticket: Option<Ticket>) -> Option<Vec<Point>> {
+        let (mut points, mut changing) = (Vec::new(), false);
+        for key in self.engine.rival_pools(request.pool, request.bytes, ticket) {
+            let pool = &mut self.engine.pools[key];
+            changing |= pool.is_changing();
+            pool.awaited |= pool.is_changing();
+            if key != request.pool || pool.will_have_room(request.bytes, ticket) {
+                points.extend(pool.pending_segments().1);
+            }
+        }
+        (changing || !points.is_empty()).then_some(points)
     }
 
     fn out_of_memory(&mut self, request: Request, kind: ErrorKind, more: &str) -> Error {
-        let Request { slot, device, bytes, site } = request;
+        let Request { slot, device, bytes, site, .. } = request;
         self.log(Action::Failure, Region::new(RawMemory::new(device, 0), 0, bytes), slot);
-        let pool = &self.engine.devices[device as usize].pool;
+        let pool = &self.engine.pools[request.pool];
         let (live, reserved) = (pool.stats.live_bytes, pool.stats.reserved_bytes);
+        let within = pool.name.as_ref().map(|name| format!(" in pool `{name}`")).unwrap_or_default();
         let mut text = format!(
-            "out of memory on device {device}: {site} asked for {bytes} bytes, with {live} live and {reserved} reserved"
+            "out of memory{within} on device {device}: {site} asked for {bytes} bytes, with {live} live and {reserved} reserved"
         );
         if pool.budget() < usize::MAX {
             let _ = write!(text, " of a budget of {}", pool.budget());
         }
-        for allocation in self.engine.allocations().iter().filter(|each| each.device == device).take(NAMED) {
+        let freed = pool.bytes_freed_and_in_use();
+        if freed > 0 {
+            let _ = write!(text, "; {freed} more have been freed, but unfinished work still uses them");
+        }
+        for allocation in self.engine.allocations(Some(request.pool)).iter().take(NAMED) {
             let _ = write!(text, "\n  {allocation}");
         }
         Error::new(kind, text + more)

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Locked;
 use super::driver::Driver;
-use crate::backend::{Argument, Command, Host, RawEvent, RawKernel, RawStream, Record, Work};
+use crate::backend::{Argument, Command, Host, Number, Piece, RawEvent, RawKernel, RawStream, Record, Work};
 use crate::engine::{HostBlock, Kind, Label, Launch, OwnedArgument, Repeatable, Step, Task, Use};
 use crate::sync::{this_thread, user_code};
 use crate::{Context, Grid, Kernel, Result};
@@ -41,7 +41,7 @@ impl Outlet<'_> {
     }
 
     /// Sends the waits, and returns an outlet for what follows them.
-    fn after_waits(&self) -> Result<Self> {
+    pub fn after_waits(&self) -> Result<Self> {
         Self { record: Record::No, ..*self }.send_nothing()?;
         Ok(Self { waits: &[], ..*self })
     }
@@ -56,6 +56,7 @@ impl Outlet<'_> {
     fn repeat(&self, work: &Repeatable) -> Sent {
         match *work {
             Repeatable::Copy { from, to } => self.send(Work::Copy { from, to }),
+            Repeatable::Copies(ref pieces) => self.copy(pieces),
             Repeatable::Fill { to, ref pattern } => self.send(Work::Fill { to, pattern }),
             Repeatable::Launch(ref launch) => {
                 let args = launch.args.iter().map(|arg| match *arg {
@@ -67,6 +68,17 @@ impl Outlet<'_> {
                 self.send(Work::Launch { kernel, loaded, grid, args: &args })
             }
         }
+    }
+
+    fn copy(&self, pieces: &[Piece]) -> Sent {
+        if !pieces.iter().any(|piece| piece.is_pageable() && matches!(piece, Piece::Download(..))) {
+            return self.send(Work::Copies(pieces));
+        }
+        // A later upload may read pageable memory during its call, ahead of its waits (C27). So the bytes must be
+        // there by the time that this counts as issued.
+        let event = Self { record: Record::New, ..*self }.send(Work::Copies(pieces))?;
+        event.map_or(Ok(()), |event| self.driver.wait_and_destroy(event))?;
+        Self { waits: &[], ..*self }.send_nothing()
     }
 
     /// The order of capture respects every dependency, so one stream can run all of a graph's commands.
@@ -165,6 +177,8 @@ pub(crate) struct BorrowedLaunch<'a> {
     pub loaded: RawKernel,
     pub grid: &'a Grid,
     pub args: &'a [Argument<'a>],
+    /// The type of each argument's value or elements.
+    pub numbers: &'a [Option<Number>],
 }
 
 impl Payload for BorrowedLaunch<'_> {
@@ -175,13 +189,23 @@ impl Payload for BorrowedLaunch<'_> {
 
     #[inline(always)]
     fn prepare(&mut self, locked: &mut Locked<'_>) -> Result<()> {
-        self.loaded = locked.load(self.kernel, self.loaded.device())?;
-        Ok(())
+        let (device, looked_up) = (self.loaded.device(), &mut None);
+        let loaded = match self.kernel.first_load().get() {
+            Some((runtime, loaded)) if *runtime == locked.shared.id && loaded.raw.device() == device => {
+                loaded
+            }
+            _ => looked_up.insert(locked.load(self.kernel, device)?),
+        };
+        self.loaded = loaded.raw;
+        loaded
+            .signature
+            .as_ref()
+            .map_or(Ok(()), |signature| signature.check(self.kernel.name(), self.args, self.numbers))
     }
 
     #[inline(always)]
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent {
-        let Self { kernel, loaded, grid: &grid, args } = *self;
+        let Self { kernel, loaded, grid: &grid, args, .. } = *self;
         outlet.send(Work::Launch { kernel, loaded, grid, args })
     }
 

@@ -28,6 +28,7 @@ impl Locked<'_> {
 
     #[cold]
     fn attend(&mut self) {
+        self.pass_on_names();
         // Nothing of this may land in a capture.
         if self.is_capturing() || self.check_running().is_err() {
             return;
@@ -49,6 +50,7 @@ impl Locked<'_> {
         }
         self.run_chores();
         self.write_log();
+        self.write_trace();
         self.drop_stale_causes(false);
         self.ensure_helper();
         // What a call from inside user code had to leave is for the call around it.
@@ -122,12 +124,17 @@ impl Locked<'_> {
     }
 
     pub(super) fn run_chore(&mut self, chore: Chore) {
-        let freed =
-            if let Chore::Free(memory, bytes) = chore { Some((memory.device(), bytes)) } else { None };
+        let (freed, returned) = match &chore {
+            &Chore::Free(pool, _, bytes) => (Some((pool, bytes)), None),
+            Chore::Return(borrowed) => (None, Some(borrowed.region())),
+            _ => (None, None),
+        };
         self.driver_unchecked(|driver| driver.carry_out(chore));
-        if let Some((device, bytes)) = freed {
-            self.engine.devices[device as usize].pool.shrunk(bytes);
-            self.engine.memory_changed();
+        if let Some((pool, bytes)) = freed {
+            self.engine.finish_shrinking(pool, bytes);
+        }
+        if let Some(region) = returned {
+            self.engine.forget_borrowed(region);
         }
     }
 
@@ -142,9 +149,17 @@ impl Locked<'_> {
     pub fn call_device<T>(&mut self, device: u32, call: impl FnOnce(&dyn Backend) -> Result<T>) -> Result<T> {
         self.driver(|driver| call(driver.backend()))?.inspect_err(|error| {
             if error.kind() == ErrorKind::DeviceLost {
-                self.engine.lose_device(device, error.clone(), None);
+                self.engine.lose_device(device, error.clone());
             }
         })
+    }
+
+    /// Tells a simulation what the user calls its memory.
+    pub fn pass_on_names(&mut self) {
+        let Some(simulation) = self.shared.backend.simulation() else { return };
+        for (region, name) in self.engine.renamed.iter_mut().flat_map(|renamed| renamed.drain(..)) {
+            simulation.name_region(region, name.as_ref());
+        }
     }
 
     /// Runs the user's own driver calls, counted like ours.
@@ -176,7 +191,7 @@ impl Locked<'_> {
         self.engine.finish_late_mark(late, sent.clone().ok().flatten());
         match sent {
             Err(error) if error.kind() == ErrorKind::Busy => return Err(error),
-            Err(error) => self.engine.lose_device(stream.device(), error, Some(slot)),
+            Err(error) => self.engine.lose_device(stream.device(), error),
             Ok(_) => {}
         }
         Ok(())
@@ -227,7 +242,7 @@ impl Locked<'_> {
             let unfinished = probes.get(finished).map(|&(key, _)| self.engine.position_of(key));
             probes.iter().for_each(|&(key, _)| self.engine.unpin(key));
             if let Ok(Err(error)) = polled {
-                return self.engine.lose_device(first.device(), error, Some(slot));
+                return self.engine.lose_device(first.device(), error);
             }
             match unfinished {
                 Some(position) if how == Poll::Exact => before = position,
@@ -242,7 +257,7 @@ impl Locked<'_> {
         for &(_, event) in &witnesses {
             self.engine.count_queries(1);
             if let Ok(Err(error)) = self.driver(|driver| driver.query(event)) {
-                self.engine.lose_device(event.device(), error, None);
+                self.engine.lose_device(event.device(), error);
             }
         }
         self.engine.mark_finished(key);

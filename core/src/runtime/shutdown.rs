@@ -52,7 +52,7 @@ impl Locked<'_> {
             ));
         }
         if self.phase == Phase::Open {
-            self.engine.check_nothing_lent()?;
+            self.engine.check_nothing_exported()?;
             self.phase = Phase::Closing;
             self.engine.close_all_timelines();
             self.engine.wake_all();
@@ -67,7 +67,11 @@ impl Locked<'_> {
         while self.phase == Phase::Releasing {
             self.sleep(None);
         }
-        if self.phase == Phase::Exited { Err(self.closed()) } else { self.check_log() }
+        if self.phase == Phase::Exited {
+            Err(self.closed())
+        } else {
+            self.check_log().and(self.check_trace())
+        }
     }
 
     fn drain(&mut self, patience: Patience, watch: &mut Stopwatch) -> Result<()> {
@@ -88,6 +92,7 @@ impl Locked<'_> {
 
     fn release_everything(&mut self) {
         self.phase = Phase::Releasing;
+        self.end_trace();
         self.engine.release_all_buffers();
         self.engine.shed_everything();
         self.engine.wake_all();

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -10,9 +10,11 @@ use super::driver::Driver;
 
 use super::helpers::Helpers;
 use super::lock::Lock;
+use super::trace::Trace;
 use super::{Log, OutOfMemoryHandler};
-use crate::backend::{Backend, DeviceInfo, ExitGate, RawKernel, exiting};
+use crate::backend::{Backend, DeviceInfo, ExitGate, exiting};
 use crate::engine::{Engine, Recorder};
+use crate::kernel::Loaded;
 use crate::sync::{self, Condvar, MutexGuard};
 use crate::{Error, ErrorKind, Result};
 
@@ -40,9 +42,10 @@ pub(crate) struct State {
     /// The epoch that sleepers were last told of.
     announced: u64,
     pub(super) helpers: Helpers,
-    pub(super) kernels: FxHashMap<(u64, u32), RawKernel>,
+    pub(super) kernels: FxHashMap<(u64, u32), Loaded>,
     pub(super) captures: Vec<Recorder>,
     pub(super) log: Option<Log>,
+    pub(super) trace: Option<Box<Trace>>,
 }
 
 pub(crate) struct Shared {
@@ -54,6 +57,7 @@ pub(crate) struct Shared {
     pub devices: Vec<DeviceInfo>,
     pub(super) gate: Option<ExitGate>,
     pub(super) simulated: bool,
+    began: Instant,
     pub(super) out_of_memory: Option<OutOfMemoryHandler>,
     pub(super) this: std::sync::Weak<Self>,
 }
@@ -71,6 +75,7 @@ impl Core {
         log: Option<Log>,
     ) -> Self {
         engine.freed = log.is_some().then(Vec::new);
+        engine.renamed = backend.simulation().map(|_| Vec::new());
         let state = State {
             engine,
             phase: Phase::Open,
@@ -81,6 +86,7 @@ impl Core {
             helpers: Helpers::default(),
             kernels: FxHashMap::default(),
             captures: Vec::new(),
+            trace: None,
             log,
         };
         let shared = Arc::new_cyclic(|this| Shared {
@@ -90,6 +96,7 @@ impl Core {
             background: Condvar::new(),
             gate: backend.exit_gate().cloned(),
             simulated: backend.simulation().is_some(),
+            began: Instant::now(),
             backend,
             devices,
             out_of_memory,
@@ -125,6 +132,11 @@ impl Shared {
             gate.check_not_forked()?;
         }
         Ok(Locked { shared: self, guard: Some(self.state.lock()) })
+    }
+
+    /// The time since the runtime began, which in a simulation is virtual.
+    pub fn now(&self) -> Duration {
+        self.backend.simulation().map_or_else(|| self.began.elapsed(), |simulation| simulation.now())
     }
 
     pub fn is_forked(&self) -> bool {

@@ -3,11 +3,15 @@
 //! The usual launch takes the lock twice: once to find its waits and claim its stream's turn, and once, after
 //! the driver call, to say that it is issued.
 
+use std::mem::take;
+use std::sync::Arc;
+
 use super::payload::Payload;
 use super::state::Phase;
 use super::{Locked, Patience};
-use crate::backend::RawKernel;
-use crate::engine::{Kind, Label, Order, Outcome, Plan, Point, Slot, Tracked, Turn, Use};
+use crate::backend::Signature;
+use crate::engine::{Kind, Label, Order, Outcome, Plan, Point, Slot, Task, Tracked, Turn, Use};
+use crate::kernel::Loaded;
 use crate::sync::{in_user_code, this_thread};
 use crate::{Error, Kernel, Result};
 
@@ -20,6 +24,8 @@ pub(crate) struct Extra {
     pub order: Order,
     /// Earlier operations of a capture: its identity, and their places in it.
     pub captured: Vec<(u64, Point)>,
+    /// How long to wait for room on the stream, if not for ever.
+    pub patience: Option<Patience>,
 }
 
 pub(crate) struct Submission<'a> {
@@ -55,27 +61,22 @@ impl Receipt {
 }
 
 impl Locked<'_> {
-    #[inline(always)]
-    pub fn load(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
-        match kernel.first_load().get() {
-            Some(&(runtime, loaded)) if runtime == self.shared.id && loaded.device() == device => Ok(loaded),
-            _ => self.look_up(kernel, device),
-        }
-    }
-
+    /// Compiles a kernel for a device, unless that has been done.
     #[inline(never)]
-    fn look_up(&mut self, kernel: &Kernel, device: u32) -> Result<RawKernel> {
-        if let Some(&loaded) = self.kernels.get(&(kernel.id(), device)) {
-            return Ok(loaded);
+    pub fn load(&mut self, kernel: &Kernel, device: u32) -> Result<Loaded> {
+        if let Some(loaded) = self.kernels.get(&(kernel.id(), device)) {
+            return Ok(loaded.clone());
         }
         self.check_open()?;
         self.engine.check_device(device)?;
-        let loaded = self.call_device(device, |backend| backend.load(device, kernel))?;
+        let raw = self.call_device(device, |backend| backend.load(device, kernel))?;
+        let signature = self.driver(|driver| driver.parameters(raw))?.map(|all| Arc::new(Signature(all)));
+        let loaded = Loaded { raw, signature };
         if self.kernels.len() >= KNOWN_KERNELS {
             self.kernels.clear();
         }
-        self.kernels.insert((kernel.id(), device), loaded);
-        kernel.first_load().get_or_init(|| (self.shared.id, loaded));
+        self.kernels.insert((kernel.id(), device), loaded.clone());
+        kernel.first_load().get_or_init(|| (self.shared.id, loaded.clone()));
         Ok(loaded)
     }
 
@@ -99,22 +100,56 @@ impl Locked<'_> {
         if self.is_capturing() {
             return self.capture_operation(op, payload);
         }
-        if op.extra.as_ref().is_some_and(|extra| !extra.captured.is_empty()) {
+        self.admit_and_check(&op, payload.kind())?;
+        Ok(self.accept(op, payload))
+    }
+
+    fn admit_and_check(&mut self, op: &Submission<'_>, kind: Kind) -> Result<()> {
+        let extra = op.extra.as_deref();
+        if extra.is_some_and(|extra| !extra.captured.is_empty()) {
             return Err(Error::invalid("a captured operation can be followed only inside its capture"));
         }
-        let signals = op.extra.as_ref().is_some_and(|extra| !extra.order.signals.is_empty());
-        self.admit(op.slot, !(signals && payload.kind() == Kind::Nothing))?;
-        self.engine.check(op.slot, op.uses, op.extra.as_ref().map(|extra| &extra.order))?;
-        Ok(self.accept(op, payload))
+        let only_signals =
+            kind == Kind::Nothing && extra.is_some_and(|extra| !extra.order.signals.is_empty());
+        let patience = extra.and_then(|extra| extra.patience).unwrap_or(Patience::DEVICE);
+        self.admit(op.slot, (!only_signals).then_some(patience))?;
+        self.engine.check(op.slot, op.uses, extra.map(|extra| &extra.order))
+    }
+
+    /// Takes a transfer as a series of operations, one for each of `chunks` of its last use, with nothing between
+    /// them. They are held until `Engine::supply` gives each its work, and the last fails if any does.
+    pub fn submit_chunks(&mut self, op: Submission<'_>, chunks: &[Use]) -> Result<Vec<Receipt>> {
+        self.check_not_capturing("a transfer to or from the host")?;
+        self.admit_and_check(&op, Kind::Copy)?;
+        let Order { mut after, mut waits, mut signals } =
+            op.extra.map(|extra| extra.order).unwrap_or_default();
+        let label = Label { takes: op.label.takes.map(|all| all / chunks.len() as u32), ..op.label.clone() };
+        let (mut uses, last) = (op.uses.to_vec(), op.uses.len() - 1);
+        let receipts = chunks.iter().enumerate().map(|(index, &chunk)| {
+            uses[last] = chunk;
+            let signals = if index + 1 == chunks.len() { take(&mut signals) } else { Vec::new() };
+            let order = Order { after: take(&mut after), waits: take(&mut waits), signals };
+            let (point, outcome) =
+                self.engine.submit_held(op.slot, label.clone(), &uses, order, Task::Caller(this_thread()));
+            after.push((point, Some(outcome.clone())));
+            Receipt { point, fate: Fate::Pending(outcome) }
+        });
+        Ok(receipts.collect())
+    }
+
+    /// Gives a chunk its work, and issues it if it is ready. This runs no user code, which could wait for the rest.
+    pub fn supply(&mut self, chunk: Point, work: Result<Task>) {
+        self.engine.supply(chunk, work);
+        while self.check_running().is_ok() && self.issue_ready() {}
     }
 
     /// Applies back-pressure: waits while the stream's backlog is one that will clear by itself. Work that
     /// waits for a missing signal or for user code does not count, and closures and callbacks never wait here.
     #[cold]
-    pub fn admit(&mut self, slot: Slot, may_wait: bool) -> Result<()> {
+    pub fn admit(&mut self, slot: Slot, patience: Option<Patience>) -> Result<()> {
         self.check_open()?;
-        if may_wait && !in_user_code() {
-            self.wait(Patience::DEVICE, |state, wants| {
+        if let Some(patience) = patience.filter(|_| !in_user_code()) {
+            self.wait(patience, |state, wants| {
                 let engine = &mut state.engine;
                 let cause = match engine.turn(slot) {
                     Turn::Gated | Turn::Behind(_) if engine.has_backlog(slot) => {
@@ -170,14 +205,8 @@ impl Locked<'_> {
         payload: &mut impl Payload,
     ) -> Receipt {
         let (kind, order) = (payload.kind(), op.extra.map(|extra| extra.order).unwrap_or_default());
-        let outcome = self.engine.hold(
-            point,
-            op.label.clone(),
-            op.uses,
-            std::mem::take(tracked),
-            order,
-            payload.detach(),
-        );
+        let outcome =
+            self.engine.hold(point, op.label.clone(), op.uses, take(tracked), order, payload.detach());
         if kind == Kind::Run && self.await_turns(&[point]).is_ok() {
             let held = self.engine.take_front(op.slot, Turn::Running(this_thread()));
             let plan = self.plan_held(op.slot, &held);

@@ -176,7 +176,7 @@ impl Locked<'_> {
         {
             match self.driver(|driver| driver.wait(event)) {
                 Ok(Ok(())) => self.saw_finish(key),
-                Ok(Err(error)) => self.engine.lose_device(event.device(), error, Some(point.slot())),
+                Ok(Err(error)) => self.engine.lose_device(event.device(), error),
                 Err(_) => {}
             }
             self.engine.unpin(key);

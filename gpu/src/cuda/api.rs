@@ -24,12 +24,12 @@ macro_rules! functions {
 
 functions! {
     cuInit cuGetErrorName cuGetErrorString
-    cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceGetAttribute cuDeviceCanAccessPeer
+    cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceTotalMem_v2 cuDeviceGetAttribute cuDeviceCanAccessPeer
     cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2
     cuCtxGetCurrent cuCtxSetCurrent cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuCtxGetDevice cuCtxEnablePeerAccess
     cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamWaitEvent
     cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize cuEventDestroy_v2
-    cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
+    cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost cuMemHostRegister_v2 cuMemHostUnregister
     cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemcpyPeerAsync
     cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
     cuModuleLoadDataEx cuModuleGetFunction cuModuleUnload cuFuncSetAttribute cuLaunchKernel

@@ -6,9 +6,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use cudarc::driver::sys::{CU_MEMHOSTALLOC_PORTABLE, CUevent, CUevent_flags, CUresult, CUstream_flags};
+use cudarc::driver::sys::{
+    CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, CU_MEMHOSTREGISTER_READ_ONLY, CUevent,
+    CUevent_flags, CUresult, CUstream_flags,
+};
 use tidelock::backend::{
-    Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawGraph, RawKernel, RawMemory, RawStream,
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, HostRegion, Parameter, RawEvent, RawGraph, RawKernel,
+    RawMemory, RawStream,
 };
 use tidelock::{Kernel, Result};
 
@@ -27,12 +31,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn devices(&self) -> Vec<DeviceInfo> {
-        let describe = |name| {
-            let mut info = DeviceInfo::new(name);
-            info.native_graphs = true;
-            info
-        };
-        self.devices.iter().map(|device| describe(&device.name)).collect()
+        self.devices.iter().map(|device| device.info.clone()).collect()
     }
 
     fn create_stream(&self, device: u32, _name: &str, priority: i32) -> Result<RawStream> {
@@ -90,8 +89,9 @@ unsafe impl Backend for Cuda {
     fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
         // Any context will do (C37). Trying each keeps one lost device from stopping the others' transfers.
         self.life.during(|| {
-            (1..self.devices.len())
-                .fold(self.pin(0, bytes), |outcome, next| outcome.or_else(|_| self.pin(next, bytes)))
+            (1..self.devices.len()).fold(self.alloc_pinned(0, bytes), |outcome, next| {
+                outcome.or_else(|_| self.alloc_pinned(next, bytes))
+            })
         })
     }
 
@@ -102,6 +102,28 @@ unsafe impl Backend for Cuda {
             let _ = device.relaxed(|| unsafe { cu!(cuMemFreeHost(pinned.start)) });
             self.pinned_blocks.fetch_sub(1, Ordering::AcqRel);
         }
+    }
+
+    unsafe fn pin(&self, memory: HostRegion, writable: bool) -> Result<()> {
+        // SAFETY: The runtime keeps the memory mapped until `unpin`. The flag pins it for every context (C37).
+        let register = |flags| unsafe {
+            cu!(cuMemHostRegister_v2(memory.as_ptr().cast(), memory.len, CU_MEMHOSTREGISTER_PORTABLE | flags))
+        };
+        // Only the first form takes a read-only mapping, and not every device has it.
+        self.device(0).relaxed(|| match writable {
+            true => register(0),
+            false => register(CU_MEMHOSTREGISTER_READ_ONLY).or_else(|_| register(0)),
+        })
+    }
+
+    unsafe fn unpin(&self, memory: HostRegion) {
+        // SAFETY: `pin` registered it, and every use has finished.
+        let _ = self.device(0).relaxed(|| unsafe { cu!(cuMemHostUnregister(memory.as_ptr().cast())) });
+    }
+
+    unsafe fn parameters(&self, kernel: RawKernel) -> Option<Vec<Parameter>> {
+        // SAFETY: The kernel is one that `load` gave.
+        unsafe { kernel::Function::of(kernel) }.parameters.clone()
     }
 
     fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
@@ -163,7 +185,7 @@ unsafe impl Backend for Cuda {
 }
 
 impl Cuda {
-    fn pin(&self, device: usize, bytes: usize) -> Result<Box<dyn HostMemory>> {
+    fn alloc_pinned(&self, device: usize, bytes: usize) -> Result<Box<dyn HostMemory>> {
         // The driver may answer with a null pointer (C42).
         if bytes == 0 {
             return Err(invalid("cannot pin zero bytes"));

@@ -8,9 +8,11 @@ use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys::{CUcontext, CUdevice};
 use tidelock::Result;
+use tidelock::backend::DeviceInfo;
 
 use super::api::{self, cu};
 use super::kernel::Function;
+use super::signature::Signatures;
 use super::thread::{Current, Relaxed};
 use crate::programs::Programs;
 
@@ -27,8 +29,8 @@ pub(super) enum Hold {
 pub(super) struct Device {
     pub(super) context: CUcontext,
     pub(super) handle: CUdevice,
-    pub(super) name: String,
-    pub(super) programs: Programs<Function>,
+    pub(super) info: DeviceInfo,
+    pub(super) programs: Programs<Signatures, Function>,
     hold: Mutex<Option<Hold>>,
     #[cfg(feature = "cudarc-0_19")]
     pub(super) wrapper: super::wrappers::ContextWrapper,
@@ -48,11 +50,11 @@ impl Device {
         // SAFETY: The pointers are to locals.
         unsafe {
             cu!(cuDeviceGet(&mut handle, ordinal as c_int))?;
-            let name = name_of(handle)?;
+            let info = describe(handle)?;
             // The thread may have no context yet, and the driver is allowed to refuse the switch for that.
             let _relaxed = Relaxed::enter().ok();
             cu!(cuDevicePrimaryCtxRetain(&mut context, handle))?;
-            Ok(Self::new(context, handle, name, Hold::Primary))
+            Ok(Self::new(context, handle, info, Hold::Primary))
         }
     }
 
@@ -62,19 +64,19 @@ impl Device {
     pub(super) unsafe fn adopt(context: CUcontext, owner: Box<dyn Any + Send + Sync>) -> Result<Self> {
         let mut handle = 0;
         // SAFETY: The context is live, and the pointer is to a local.
-        let name = unsafe {
+        let info = unsafe {
             let _current = Current::enter(context)?;
             cu!(cuCtxGetDevice(&mut handle))?;
-            name_of(handle)?
+            describe(handle)?
         };
-        Ok(Self::new(context, handle, name, Hold::Owner(ManuallyDrop::new(owner))))
+        Ok(Self::new(context, handle, info, Hold::Owner(ManuallyDrop::new(owner))))
     }
 
-    fn new(context: CUcontext, handle: CUdevice, name: String, hold: Hold) -> Self {
+    fn new(context: CUcontext, handle: CUdevice, info: DeviceInfo, hold: Hold) -> Self {
         Self {
             context,
             handle,
-            name,
+            info,
             programs: Programs::new(),
             hold: Mutex::new(Some(hold)),
             #[cfg(feature = "cudarc-0_19")]
@@ -140,9 +142,14 @@ impl Device {
 /// # Safety
 ///
 /// The driver has started.
-unsafe fn name_of(device: CUdevice) -> Result<String> {
-    let mut name = [0u8; 256];
-    // SAFETY: The driver writes at most 255 bytes, so a terminator remains.
-    unsafe { cu!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)) }?;
-    Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+unsafe fn describe(device: CUdevice) -> Result<DeviceInfo> {
+    let (mut name, mut bytes) = ([0u8; 256], 0);
+    // SAFETY: The driver writes at most 255 bytes of the name, so a terminator remains.
+    unsafe {
+        cu!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+        cu!(cuDeviceTotalMem_v2(&mut bytes, device))?;
+    }
+    let mut info = DeviceInfo::new(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy());
+    (info.native_graphs, info.addresses, info.memory_bytes) = (true, true, Some(bytes as u64));
+    Ok(info)
 }

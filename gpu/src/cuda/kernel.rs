@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use cudarc::driver::sys::{CUdeviceptr, CUfunction, CUfunction_attribute, CUjit_option, CUstream};
-use tidelock::backend::{Argument, RawKernel};
-use tidelock::{Error, Grid, Kernel, Result};
+use tidelock::backend::{Argument, Parameter, RawKernel};
+use tidelock::{Grid, Kernel, Result};
 
+use super::address;
 use super::api::cu;
-use super::{address, signature};
-use crate::error::{explained, invalid, unsupported, wrong_argument_count};
+use super::signature::{self, Signatures};
+use crate::error::{explained, invalid, unsupported};
 use crate::programs::{Program, Programs};
 
 const INLINE_ARGUMENTS: usize = 32;
@@ -20,7 +21,7 @@ const INLINE_ARGUMENTS: usize = 32;
 /// What a `RawKernel` points to.
 pub(super) struct Function {
     handle: CUfunction,
-    parameter_sizes: Option<Box<[usize]>>,
+    pub parameters: Option<Vec<Parameter>>,
     /// The most dynamic shared memory asked for so far. It starts at zero, because what a kernel gets unasked is
     /// 48 KiB less its static shared memory.
     shared_limit: AtomicU32,
@@ -33,7 +34,7 @@ pub(super) struct Function {
 /// # Safety
 ///
 /// The context that `programs` belongs to is current.
-pub(super) unsafe fn load(programs: &Programs<Function>, kernel: &Kernel) -> Result<u64> {
+pub(super) unsafe fn load(programs: &Programs<Signatures, Function>, kernel: &Kernel) -> Result<u64> {
     let name: &str = kernel.name();
     let ptx = kernel.ptx_source().ok_or_else(|| {
         unsupported(format!("kernel `{name}` has no PTX, which CUDA needs: give it with `Kernel::ptx`"))
@@ -44,19 +45,19 @@ pub(super) unsafe fn load(programs: &Programs<Function>, kernel: &Kernel) -> Res
             "the PTX of kernel `{name}` is not PTX text, which begins with `.version`"
         )));
     }
-    let find = |module: Program, entry: &CStr| {
+    let find = |module: Program, signatures: &Signatures, entry: &CStr| {
         let mut handle = null_mut();
         // SAFETY: The module is loaded in the current context, and the name is a C string.
         unsafe { cu!(cuModuleGetFunction(&mut handle, module as _, entry.as_ptr())) }
             .map_err(|error| explained(error, format!("looking for the entry point `{name}` in the PTX")))?;
         Ok(Function {
             handle,
-            parameter_sizes: signature::parameter_sizes(ptx, name),
+            parameters: signatures.get(name).cloned(),
             shared_limit: AtomicU32::new(0),
             raising: Mutex::new(()),
         })
     };
-    programs.entry(ptx, name, |text| compile(text, name), find)
+    programs.entry(ptx, name, |text| Ok((compile(text, name)?, signature::of_module(ptx))), find)
 }
 
 fn compile(ptx: &CStr, name: &str) -> Result<Program> {
@@ -87,19 +88,12 @@ fn compile(ptx: &CStr, name: &str) -> Result<Program> {
 #[inline]
 pub(super) unsafe fn launch(
     stream: CUstream,
-    kernel: &Kernel,
     loaded: RawKernel,
     grid: &Grid,
     args: &[Argument<'_>],
 ) -> Result<()> {
-    // SAFETY: A loaded function stays at its address until the backend closes.
-    let function = unsafe { &*(loaded.bits() as *const Function) };
-    if let Some(sizes) = function.parameter_sizes.as_deref()
-        && !(sizes.len() == args.len()
-            && args.iter().zip(sizes).all(|(arg, &size)| size_of_argument(arg) == size))
-    {
-        return Err(mismatch(kernel, sizes, args));
-    }
+    // SAFETY: The caller vouches for it.
+    let function = unsafe { Function::of(loaded) };
     if grid.shared_bytes > function.shared_limit.load(Ordering::Acquire) {
         function.allow_shared(grid.shared_bytes)?;
     }
@@ -130,6 +124,15 @@ pub(super) unsafe fn launch(
 }
 
 impl Function {
+    /// # Safety
+    ///
+    /// `loaded` came from `load`, and the backend does not close during `'a`.
+    #[inline]
+    pub(super) unsafe fn of<'a>(loaded: RawKernel) -> &'a Self {
+        // SAFETY: A loaded function stays at its address until the backend closes.
+        unsafe { &*(loaded.bits() as *const Self) }
+    }
+
     #[cold]
     fn allow_shared(&self, bytes: u32) -> Result<()> {
         let _raising = self.raising.lock().unwrap_or_else(PoisonError::into_inner);
@@ -143,27 +146,5 @@ impl Function {
             self.shared_limit.store(bytes, Ordering::Release);
         }
         Ok(())
-    }
-}
-
-#[inline]
-fn size_of_argument(arg: &Argument<'_>) -> usize {
-    if let Argument::Scalar(bytes) = arg { bytes.len() } else { size_of::<CUdeviceptr>() }
-}
-
-#[cold]
-fn mismatch(kernel: &Kernel, sizes: &[usize], args: &[Argument<'_>]) -> Error {
-    let name: &str = kernel.name();
-    match args
-        .iter()
-        .map(size_of_argument)
-        .zip(sizes)
-        .enumerate()
-        .find(|&(_, (passed, &size))| passed != size)
-    {
-        Some((index, (passed, size))) if sizes.len() == args.len() => invalid(format!(
-            "argument {index} of kernel `{name}` takes {size} bytes, and the launch passed {passed}"
-        )),
-        _ => wrong_argument_count(name, sizes.len(), args.len()),
     }
 }

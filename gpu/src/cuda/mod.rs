@@ -8,6 +8,8 @@ mod capture;
 pub mod cudarc_0_19;
 mod device;
 mod kernel;
+#[cfg(feature = "nvtx")]
+mod ranges;
 mod signature;
 mod stream;
 mod submit;
@@ -39,6 +41,8 @@ pub struct Cuda {
     event_flags: u32,
     pinned_blocks: AtomicUsize,
     life: Life,
+    #[cfg(feature = "nvtx")]
+    profiled: bool,
 }
 
 impl Cuda {
@@ -102,6 +106,8 @@ impl Cuda {
             event_flags,
             pinned_blocks: AtomicUsize::new(0),
             life: Life::new(Driver::Cuda),
+            #[cfg(feature = "nvtx")]
+            profiled: ranges::is_profiled(),
         })
     }
 
@@ -115,7 +121,7 @@ impl Cuda {
 impl fmt::Debug for Cuda {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Cuda")
-            .field(&self.devices.iter().map(|device| &device.name).collect::<Vec<_>>())
+            .field(&self.devices.iter().map(|device| &device.info.name).collect::<Vec<_>>())
             .finish()
     }
 }

@@ -1,74 +1,80 @@
-//! Reads the sizes of a kernel's parameters from its PTX.
+//! Reads what a kernel takes from its PTX.
 //!
-//! `cuLaunchKernel` trusts its argument list, and reads past the end of a short one. With the sizes, a wrong
-//! list is an error. Text that this reader does not understand gives no sizes, and so no check.
+//! `cuLaunchKernel` trusts its argument list, and reads past the end of a short one. Text that the reader does not
+//! understand gives no parameters, and so no check.
 
-/// The size in bytes of each parameter of the entry point `name`.
-pub(super) fn parameter_sizes(ptx: &str, name: &str) -> Option<Box<[usize]>> {
-    let ptx = without_comments(ptx);
-    let list = ptx.split(".entry").skip(1).find_map(|rest| {
-        rest.trim_start().strip_prefix(name)?.trim_start().strip_prefix('(')?.split_once(')')
-    })?;
-    list.0.split(',').filter(|parameter| !parameter.trim().is_empty()).map(size).collect()
+use std::collections::HashMap;
+
+use tidelock::backend::{Number, Parameter, Takes};
+use tidelock_ptx::{Class, Kernel, Module};
+
+/// The parameters of each of a module's entry points.
+pub(super) type Signatures = HashMap<String, Vec<Parameter>>;
+
+pub(super) fn of_module(ptx: &str) -> Signatures {
+    let module: Module = ptx.parse().unwrap_or_default();
+    module.kernels.iter().map(|kernel| (kernel.name.clone(), parameters(kernel))).collect()
 }
 
-/// Such as `.param .u64 .ptr .global .align 4 x` or `.param .align 8 .b8 pair[16]`.
-fn size(parameter: &str) -> Option<usize> {
-    let (declaration, count) = match parameter.split_once('[') {
-        Some((declaration, count)) => (declaration, count.trim_end().strip_suffix(']')?.trim().parse().ok()?),
-        None => (parameter, 1usize),
-    };
-    let mut bytes = None;
-    for word in declaration.split('.').skip(1).filter_map(|word| word.split_whitespace().next()) {
-        if !["param", "align", "ptr", "global", "const", "shared", "local"].contains(&word) {
-            let bits: usize = word.strip_prefix(['b', 's', 'u', 'f'])?.parse().ok()?;
-            bytes = Some(bits / 8);
-        }
-    }
-    bytes?.checked_mul(count)
-}
-
-fn without_comments(mut text: &str) -> String {
-    let mut kept = String::with_capacity(text.len());
-    while let Some((before, after)) = text.split_once('/') {
-        kept.push_str(before);
-        kept.push(' ');
-        let after_comment = |end| after[1..].split_once(end).map_or("", |(_, rest)| rest);
-        text = match after.as_bytes().first() {
-            Some(b'/') => after_comment("\n"),
-            Some(b'*') => after_comment("*/"),
-            _ => after,
+fn parameters(kernel: &Kernel) -> Vec<Parameter> {
+    let all = kernel.parameters.iter().zip(&kernel.declared).zip(kernel.stores_through());
+    all.map(|((place, (name, class)), written)| {
+        let (takes, number) = match (class, place.len) {
+            (Class::Float, len) => (Takes::Value(Some(len)), Some(Number::Float(len as u8))),
+            (Class::Integer, 8) => (Takes::Address, None),
+            (Class::Integer, len) => (Takes::Value(Some(len)), Some(Number::Integer(len as u8))),
+            (Class::Untyped, 8) => (Takes::EightBytes, None),
+            (Class::Untyped, len) => (Takes::Value(Some(len)), None),
         };
-    }
-    kept + text
+        let declaration = match class {
+            Class::Integer => format!(".u{} {name}", place.len * 8),
+            Class::Float => format!(".f{} {name}", place.len * 8),
+            Class::Untyped => format!(".b8 {name}[{}]", place.len),
+        };
+        let mut parameter = Parameter::new(declaration, takes);
+        (parameter.number, parameter.written) = (number, written);
+        parameter
+    })
+    .collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::parameter_sizes;
+    use super::*;
 
-    const PTX: &str = "
+    const PTX: &str = ".version 7.0
         // .entry scale(.param .u8 old)
         .visible .entry scale_twice(.param .u16 a) { ret; }
         .visible .entry scale(
             .param .u64 .ptr .global .align 4 x, /* a, b) */
             .param .f32 factor,
+            .param .b32 bits,
+            .param .b64 any,
             .param .align 8 .b8 pair[24]
         ) { ret; }
-        .entry empty() { ret; }
-        .entry texture(.param .texref t) { ret; }";
+        .entry empty() { ret; }";
 
     #[test]
-    fn sizes_come_from_the_named_entry_alone() {
-        assert_eq!(parameter_sizes(PTX, "scale").as_deref(), Some(&[8, 4, 24][..]));
-        assert_eq!(parameter_sizes(PTX, "scale_twice").as_deref(), Some(&[2][..]));
-        assert_eq!(parameter_sizes(PTX, "empty").as_deref(), Some(&[][..]));
+    fn each_entry_has_its_own_sizes_and_types() {
+        let module = of_module(PTX);
+        let of = |name: &str| module[name].iter().map(|each| (each.takes, each.number)).collect::<Vec<_>>();
+        let value = |bytes| Takes::Value(Some(bytes));
+        assert_eq!(
+            of("scale"),
+            [
+                (Takes::Address, None),
+                (value(4), Some(Number::Float(4))),
+                (value(4), None),
+                (Takes::EightBytes, None),
+                (value(24), None)
+            ]
+        );
+        assert_eq!(of("scale_twice"), [(value(2), Some(Number::Integer(2)))]);
+        assert_eq!(of("empty"), []);
     }
 
     #[test]
-    fn unfamiliar_text_gives_no_sizes() {
-        assert_eq!(parameter_sizes(PTX, "texture"), None);
-        assert_eq!(parameter_sizes(PTX, "absent"), None);
-        assert_eq!(parameter_sizes(".entry cut(.param .u64 x /* é", "cut"), None);
+    fn unfamiliar_text_gives_no_parameters() {
+        assert!(of_module(".version 7.0 .entry cut(.param .u64 x /* é").is_empty());
     }
 }

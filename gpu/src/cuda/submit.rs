@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 use std::sync::atomic::Ordering;
 
 use cudarc::driver::sys::{CUevent, CUstream};
-use tidelock::backend::{Command, RawEvent, Record, Region, Work};
+use tidelock::backend::{Command, Piece, RawEvent, Record, Region, Work};
 use tidelock::{Error, ErrorKind, Result};
 
 use super::api::{self, cu};
@@ -26,6 +26,8 @@ impl Cuda {
         if !has_work && waits.is_empty() && record == Record::No {
             return Ok(None);
         }
+        #[cfg(feature = "nvtx")]
+        let _range = (self.profiled && has_work).then(|| super::ranges::Range::push(command.name));
         let device = raw.device();
         let _current = self.device(device).enter()?;
         // SAFETY: The runtime passes live handles, and the stream's context is now current.
@@ -39,8 +41,8 @@ impl Cuda {
             }
             match command.work {
                 Work::Nothing | Work::Foreign => {}
-                Work::Launch { kernel, loaded, ref grid, args, .. } => {
-                    kernel::launch(state.handle, kernel, loaded, grid, args)?;
+                Work::Launch { loaded, ref grid, args, .. } => {
+                    kernel::launch(state.handle, loaded, grid, args)?;
                 }
                 _ => self.transfer(device, state, command.work)?,
             }
@@ -64,18 +66,7 @@ impl Cuda {
         // (C26). Only the stream-ordered forms are used, since the others go through the default stream (C25).
         unsafe {
             match work {
-                // A peer copy cannot be captured. Unified addressing lets the plain one cross devices too, though
-                // not to or from a stream-ordered pool that gives the other device no access (C41).
-                Work::Copy { from, to, .. }
-                    if (from.memory.device() == device && to.memory.device() == device)
-                        || state.in_our_capture.load(Ordering::Acquire) =>
-                {
-                    cu!(cuMemcpyDtoDAsync_v2(address(to), address(from), to.len, stream))
-                }
-                Work::Copy { from, to, .. } => {
-                    let [source, target] = [from, to].map(|side| self.device(side.memory.device()).context);
-                    cu!(cuMemcpyPeerAsync(address(to), target, address(from), source, to.len, stream))
-                }
+                Work::Copy { from, to, .. } => self.copy(device, state, from, to),
                 Work::Fill { to, pattern, .. } => fill(stream, to, pattern),
                 Work::Upload { from, to, .. } => {
                     cu!(cuMemcpyHtoDAsync_v2(address(to), host::address(from), to.len, stream))
@@ -83,9 +74,35 @@ impl Cuda {
                 Work::Download { from, to, .. } => {
                     cu!(cuMemcpyDtoHAsync_v2(host::address(to), address(from), from.len, stream))
                 }
+                Work::Copies(pieces) => pieces.iter().try_for_each(|piece| match *piece {
+                    Piece::Copy(from, to) => self.copy(device, state, from, to),
+                    Piece::Upload(from, to) => {
+                        cu!(cuMemcpyHtoDAsync_v2(address(to), from.as_ptr().cast(), to.len, stream))
+                    }
+                    Piece::Download(from, to) => {
+                        cu!(cuMemcpyDtoHAsync_v2(to.as_ptr().cast(), address(from), from.len, stream))
+                    }
+                }),
                 Work::Graph(graph) => cu!(cuGraphLaunch(graph.bits() as _, stream)),
                 _ => Err(unsupported("the cuda backend does not know this kind of work")),
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `transfer`.
+    unsafe fn copy(&self, device: u32, state: &StreamState, from: Region, to: Region) -> Result<()> {
+        let [source, target] = [from, to].map(|side| side.memory.device());
+        // SAFETY: The caller vouches for the regions and the stream.
+        unsafe {
+            // A peer copy cannot be captured. Unified addressing lets the plain one cross devices too, though not to
+            // or from a stream-ordered pool that gives the other device no access (C41).
+            if [source, target] == [device; 2] || state.in_our_capture.load(Ordering::Acquire) {
+                return cu!(cuMemcpyDtoDAsync_v2(address(to), address(from), to.len, state.handle));
+            }
+            let [source, target] = [source, target].map(|side| self.device(side).context);
+            cu!(cuMemcpyPeerAsync(address(to), target, address(from), source, to.len, state.handle))
         }
     }
 }

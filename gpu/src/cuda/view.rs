@@ -100,7 +100,7 @@ impl CudaView<'_> {
 impl fmt::Debug for CudaView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CudaView")
-            .field("device", &self.device.name)
+            .field("device", &self.device.info.name)
             .field("stream", &self.stream.handle)
             .finish()
     }

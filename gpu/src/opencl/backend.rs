@@ -18,7 +18,7 @@ use opencl3::memory::{
 };
 use opencl3::types::{CL_BLOCKING, cl_event, cl_mem, cl_mem_flags};
 use tidelock::backend::{
-    Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawKernel, RawMemory, RawStream,
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, Parameter, RawEvent, RawKernel, RawMemory, RawStream,
 };
 use tidelock::{Error, ErrorKind, Kernel, Result};
 
@@ -89,7 +89,7 @@ unsafe impl Backend for OpenCl {
     }
 
     fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
-        self.life.during(|| self.pin(bytes))
+        self.life.during(|| self.alloc_pinned(bytes))
     }
 
     unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
@@ -108,6 +108,11 @@ unsafe impl Backend for OpenCl {
         let target = device_at(&self.devices, device)?;
         let entry = self.life.during(|| kernel::load(self.context, target.id, &target.programs, kernel))?;
         Ok(RawKernel::new(device, entry))
+    }
+
+    unsafe fn parameters(&self, kernel: RawKernel) -> Option<Vec<Parameter>> {
+        // SAFETY: The kernel is one that `load` gave.
+        Some(unsafe { kernel::Entry::of(kernel) }.parameters.clone())
     }
 
     unsafe fn close(&self) {
@@ -148,7 +153,7 @@ unsafe impl Backend for OpenCl {
 
 impl OpenCl {
     /// A host-allocated buffer that stays mapped, and that no command ever names (O25, O26).
-    fn pin(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
+    fn alloc_pinned(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
         let object = self.create_buffer(&self.devices[0], CL_MEM_ALLOC_HOST_PTR, bytes)?;
         let (queue, access, mut start) = (self.mapping_queue, CL_MAP_READ | CL_MAP_WRITE, null_mut());
         // SAFETY: The map is complete on return. The object keeps its context alive, so it outlasts `close`.

@@ -22,7 +22,7 @@ pub(super) struct Device {
     pub(super) id: cl_device_id,
     pub(super) info: DeviceInfo,
     pub(super) max_allocation: u64,
-    pub(super) programs: Programs<Entry>,
+    pub(super) programs: Programs<(), Entry>,
     has_priorities: bool,
 }
 
@@ -40,6 +40,7 @@ impl Device {
         let mut info = DeviceInfo::new(name);
         // Disjoint bytes of one object are not independent (O21, O22, O24).
         info.whole_objects = true;
+        info.memory_bytes = Some(device.global_mem_size().of(ASK)?);
         // The driver counts in bits (O20).
         info.argument_alignment = (device.mem_base_addr_align().of(ASK)? as usize / 8).next_power_of_two();
         Ok(Self {

@@ -8,53 +8,61 @@ use std::ptr::{from_ref, null, null_mut};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use opencl3::command_queue::enqueue_nd_range_kernel;
-use opencl3::kernel::{CL_KERNEL_NUM_ARGS, create_kernel, get_kernel_info, release_kernel, set_kernel_arg};
+use opencl3::kernel::{create_kernel, release_kernel, set_kernel_arg};
 use opencl3::program::{
     CL_PROGRAM_BUILD_LOG, build_program, create_program_with_source, get_program_build_info, release_program,
 };
 use opencl3::types::{cl_context, cl_device_id, cl_event, cl_kernel, cl_mem};
-use tidelock::backend::{Argument, RawKernel};
+use tidelock::backend::{Argument, Parameter, RawKernel};
 use tidelock::{Grid, Kernel, Result};
 
 use super::api::Called;
 use super::parts::Parts;
 use super::queue::Enqueue;
-use crate::error::{explained, unsupported, wrong_argument_count};
+use super::signature;
+use crate::error::{explained, unsupported};
 use crate::programs::{Program, Programs};
 
 /// What a `RawKernel` points to.
 pub(super) struct Entry {
     program: Program,
     name: CString,
-    arguments: usize,
+    pub parameters: Vec<Parameter>,
     idle: Mutex<Vec<cl_kernel>>,
 }
 
 pub(super) fn load(
     context: cl_context,
     device: cl_device_id,
-    programs: &Programs<Entry>,
+    programs: &Programs<(), Entry>,
     kernel: &Kernel,
 ) -> Result<u64> {
     let name: &str = kernel.name();
     let source = kernel.opencl_source().ok_or_else(|| {
         unsupported(format!("kernel `{name}` has no OpenCL source: give it with `Kernel::opencl`"))
     })?;
-    let find = |program: Program, entry: &CStr| {
+    let find = |program: Program, (): &(), entry: &CStr| {
         let object = create_kernel(program as _, entry)
             .of("clCreateKernel")
             .map_err(|error| explained(error, format!("looking for the kernel `{name}` in the source")))?;
-        let arguments = get_kernel_info(object, CL_KERNEL_NUM_ARGS).of("clGetKernelInfo")?.to_uint() as usize;
-        Ok(Entry { program, name: entry.into(), arguments, idle: Mutex::new(vec![object]) })
+        let parameters = signature::parameters(object, source, name)?;
+        Ok(Entry { program, name: entry.into(), parameters, idle: Mutex::new(vec![object]) })
     };
-    programs.entry(source, name, |text| build(context, device, &text.to_string_lossy(), name), find)
+    programs.entry(
+        source,
+        name,
+        |text| build(context, device, &text.to_string_lossy(), name).map(|program| (program, ())),
+        find,
+    )
 }
 
 fn build(context: cl_context, device: cl_device_id, source: &str, name: &str) -> Result<Program> {
     // A length of zero would tell the driver to look for a terminator.
     let source = if source.is_empty() { " " } else { source };
     let program = create_program_with_source(context, &[source]).of("clCreateProgramWithSource")?;
-    let Err(error) = build_program(program, &[device], c"", None, null_mut()).of("clBuildProgram") else {
+    let Err(error) =
+        build_program(program, &[device], c"-cl-kernel-arg-info", None, null_mut()).of("clBuildProgram")
+    else {
         return Ok(program as Program);
     };
     let log = get_program_build_info(program, device, CL_PROGRAM_BUILD_LOG).map(String::from);
@@ -66,7 +74,7 @@ fn build(context: cl_context, device: cl_device_id, source: &str, name: &str) ->
 /// # Safety
 ///
 /// No launch follows. Those in flight keep their own references.
-pub(super) unsafe fn unload_all(programs: &Programs<Entry>) {
+pub(super) unsafe fn unload_all(programs: &Programs<(), Entry>) {
     let (programs, entries) = programs.take();
     // SAFETY: We hold one reference to each.
     unsafe {
@@ -77,19 +85,16 @@ pub(super) unsafe fn unload_all(programs: &Programs<Entry>) {
 
 /// # Safety
 ///
-/// `loaded` came from `load` on the queue's device, and the arguments' memory is live.
+/// `loaded` came from `load` on the queue's device, and the arguments' memory is live. They are as many as its
+/// parameters, since a kernel would keep the rest from its last launch.
 pub(super) unsafe fn launch(
     to: Enqueue<'_>,
     loaded: RawKernel,
     grid: Grid,
     args: &[Argument<'_>],
 ) -> Result<cl_event> {
-    // SAFETY: A loaded entry stays at its address until the backend closes.
-    let entry = unsafe { &*(loaded.bits() as *const Entry) };
-    // Otherwise the kernel would keep arguments from its last launch.
-    if args.len() != entry.arguments {
-        return Err(wrong_argument_count(&entry.name.to_string_lossy(), entry.arguments, args.len()));
-    }
+    // SAFETY: The caller vouches for it.
+    let entry = unsafe { Entry::of(loaded) };
     let idle = entry.idle().pop();
     let kernel =
         idle.map_or_else(|| create_kernel(entry.program as _, &entry.name).of("clCreateKernel"), Ok)?;
@@ -152,6 +157,14 @@ unsafe fn set_arguments(
 }
 
 impl Entry {
+    /// # Safety
+    ///
+    /// `loaded` came from `load`, and the backend does not close during `'a`.
+    pub(super) unsafe fn of<'a>(loaded: RawKernel) -> &'a Self {
+        // SAFETY: A loaded entry stays at its address until the backend closes.
+        unsafe { &*(loaded.bits() as *const Self) }
+    }
+
     fn idle(&self) -> MutexGuard<'_, Vec<cl_kernel>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }

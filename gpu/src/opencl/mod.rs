@@ -7,6 +7,8 @@ mod device;
 mod kernel;
 mod parts;
 mod queue;
+mod signature;
+mod stores;
 mod submit;
 mod view;
 

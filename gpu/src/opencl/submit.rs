@@ -1,6 +1,9 @@
 //! Puts one command on a queue. Its waits and its event ride on the work's own call, which is much cheaper than
 //! a barrier before it and a marker after.
 
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
 use opencl3::command_queue::{
     enqueue_copy_buffer, enqueue_fill_buffer, enqueue_read_buffer, enqueue_write_buffer,
 };
@@ -8,7 +11,7 @@ use opencl3::event::release_event;
 use opencl3::types::{CL_NON_BLOCKING, cl_event};
 use smallvec::SmallVec;
 use tidelock::Result;
-use tidelock::backend::{Command, RawEvent, Record, Region, Work};
+use tidelock::backend::{Command, Piece, RawEvent, Record, Region, Work};
 
 use super::api::Called;
 use super::queue::Enqueue;
@@ -49,7 +52,6 @@ pub(super) unsafe fn issue(command: Command<'_>) -> Result<Option<RawEvent>> {
 ///
 /// As for `Backend::submit`.
 unsafe fn enqueue(on: Enqueue<'_>, work: Work<'_>) -> Result<cl_event> {
-    let (queue, count, waits) = (on.queue, on.count(), on.waits());
     // SAFETY: The runtime keeps every region and host range alive until the command has finished (O17).
     unsafe {
         match work {
@@ -57,37 +59,86 @@ unsafe fn enqueue(on: Enqueue<'_>, work: Work<'_>) -> Result<cl_event> {
             Work::Launch { loaded, grid, args, .. } => kernel::launch(on, loaded, grid, args),
             Work::Copy { from, to, .. } => copy(on, from, to),
             Work::Fill { to, pattern, .. } => fill(on, to, pattern),
-            Work::Upload { from, to, .. } => {
-                let host = host::address(from);
-                enqueue_write_buffer(
-                    queue,
-                    object(to),
-                    CL_NON_BLOCKING,
-                    to.offset,
-                    to.len,
-                    host,
-                    count,
-                    waits,
-                )
-                .of("clEnqueueWriteBuffer")
-            }
-            Work::Download { from, to, .. } => {
-                let host = host::address(to);
-                enqueue_read_buffer(
-                    queue,
-                    object(from),
-                    CL_NON_BLOCKING,
-                    from.offset,
-                    from.len,
-                    host,
-                    count,
-                    waits,
-                )
-                .of("clEnqueueReadBuffer")
+            Work::Upload { from, to, .. } => upload(on, host::address(from), to),
+            Work::Download { from, to, .. } => download(on, from, host::address(to)),
+            Work::Copies(pieces) => {
+                let mut series = Series::new(on);
+                pieces.iter().try_for_each(|piece| {
+                    series.add(|on| match *piece {
+                        Piece::Copy(from, to) => copy(on, from, to),
+                        Piece::Upload(from, to) => upload(on, from.as_ptr().cast(), to),
+                        Piece::Download(from, to) => download(on, from, to.as_ptr().cast()),
+                    })
+                })?;
+                Ok(series.last)
             }
             _ => Err(unsupported("the opencl backend does not know this kind of work")),
         }
     }
+}
+
+/// Commands that stand for one. The first takes the waits, and the last gives the event.
+struct Series<'a> {
+    on: Enqueue<'a>,
+    last: cl_event,
+}
+
+impl<'a> Series<'a> {
+    fn new(on: Enqueue<'a>) -> Self {
+        Self { on, last: null_mut() }
+    }
+
+    /// After an error, it holds no event.
+    fn add(&mut self, enqueue: impl FnOnce(Enqueue<'a>) -> Result<cl_event>) -> Result<()> {
+        let event = enqueue(self.on);
+        let earlier = std::mem::replace(&mut self.last, *event.as_ref().unwrap_or(&null_mut()));
+        if !earlier.is_null() {
+            // SAFETY: The series held this one reference (O7).
+            let _ = unsafe { release_event(earlier) };
+        }
+        self.on = Enqueue::new(self.on.queue, &[]);
+        event.map(drop)
+    }
+}
+
+/// # Safety
+///
+/// The handles are live, and `to.len` bytes at `from` stay untouched until the command has finished.
+unsafe fn upload(on: Enqueue<'_>, from: *mut c_void, to: Region) -> Result<cl_event> {
+    // SAFETY: The caller vouches for both sides.
+    unsafe {
+        enqueue_write_buffer(
+            on.queue,
+            object(to),
+            CL_NON_BLOCKING,
+            to.offset,
+            to.len,
+            from,
+            on.count(),
+            on.waits(),
+        )
+    }
+    .of("clEnqueueWriteBuffer")
+}
+
+/// # Safety
+///
+/// As for `upload`.
+unsafe fn download(on: Enqueue<'_>, from: Region, to: *mut c_void) -> Result<cl_event> {
+    // SAFETY: The caller vouches for both sides.
+    unsafe {
+        enqueue_read_buffer(
+            on.queue,
+            object(from),
+            CL_NON_BLOCKING,
+            from.offset,
+            from.len,
+            to,
+            on.count(),
+            on.waits(),
+        )
+    }
+    .of("clEnqueueReadBuffer")
 }
 
 /// The devices share a context, so the driver moves either buffer to the queue's device (O23).
@@ -104,30 +155,33 @@ unsafe fn copy(on: Enqueue<'_>, from: Region, to: Region) -> Result<cl_event> {
     .of("clEnqueueCopyBuffer")
 }
 
-/// The first step takes the waits, and the last gives the event.
-///
 /// # Safety
 ///
 /// The handles are live.
-unsafe fn fill(mut on: Enqueue<'_>, to: Region, pattern: &[u8]) -> Result<cl_event> {
+unsafe fn fill(on: Enqueue<'_>, to: Region, pattern: &[u8]) -> Result<cl_event> {
     let part = |offset, len| Region::new(to.memory, to.offset + offset, len);
-    let mut last: cl_event = std::ptr::null_mut();
-    // SAFETY: Every step lies within `to` and is aligned to its unit, which the call copies (O17, O31).
-    let filled = fill::plan(to.offset as u64, to.len, pattern, WIDEST_PATTERN, |step| unsafe {
-        let event = match step {
-            Step::Copy { offset, len } => copy(on, part(0, len), part(offset, len)),
-            Step::Set { offset, len, unit } => {
-                let (bytes, at) = (unit.as_ptr().cast(), to.offset + offset);
-                enqueue_fill_buffer(on.queue, object(to), bytes, unit.len(), at, len, on.count(), on.waits())
+    let mut series = Series::new(on);
+    fill::plan(to.offset as u64, to.len, pattern, WIDEST_PATTERN, |step| {
+        // SAFETY: Every step lies within `to` and is aligned to its unit, which the call copies (O17, O31).
+        series.add(|on| unsafe {
+            match step {
+                Step::Copy { offset, len } => copy(on, part(0, len), part(offset, len)),
+                Step::Set { offset, len, unit } => {
+                    let (bytes, at) = (unit.as_ptr().cast(), to.offset + offset);
+                    enqueue_fill_buffer(
+                        on.queue,
+                        object(to),
+                        bytes,
+                        unit.len(),
+                        at,
+                        len,
+                        on.count(),
+                        on.waits(),
+                    )
                     .of("clEnqueueFillBuffer")
+                }
             }
-        };
-        let earlier = std::mem::replace(&mut last, *event.as_ref().unwrap_or(&std::ptr::null_mut()));
-        if !earlier.is_null() {
-            let _ = release_event(earlier);
-        }
-        on = Enqueue::new(on.queue, &[]);
-        event.map(drop)
-    });
-    filled.map(|()| last)
+        })
+    })?;
+    Ok(series.last)
 }

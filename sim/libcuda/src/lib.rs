@@ -10,8 +10,7 @@
 pub mod annotations;
 #[doc(hidden)]
 pub mod protocol;
-#[doc(hidden)]
-pub mod ptx;
+use tidelock_ptx as ptx;
 
 #[cfg(all(unix, target_pointer_width = "64"))]
 mod cuda;

@@ -1,24 +1,23 @@
 //! The [`Backend`] contract, call by call.
 
-use std::any::Any;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 use tidelock::backend::{
-    Advance, Backend, Command, DeviceInfo, ExitGate, HostMemory, RawEvent, RawGraph, RawKernel, RawMemory,
-    RawStream, Simulation,
+    Advance, Backend, Command, DeviceInfo, ExitGate, HostMemory, HostRegion, Mode, RawEvent, RawGraph,
+    RawKernel, RawMemory, RawStream, Region, Simulation,
 };
-use tidelock::{Kernel, Result};
+use tidelock::{Kernel, Name, Result};
 
-use super::pinned::Pinned;
+use super::host::Pinned;
 use super::{Sim, raw_memory};
 use crate::driver::commands::OPENCL_ALIGNMENT;
 use crate::driver::task::nanoseconds;
 use crate::driver::{CaptureMode, Profile};
-use crate::program::StreamKind;
+use crate::program::{Statement, StreamKind};
 
 // SAFETY: The driver runs a stream's commands in order and behind their waits, an event stands for its
-// stream's last command, every record flushes, and pinned bytes are copied in and out by safe code.
+// stream's last command, every record flushes, and host memory is touched only while its copy runs.
 #[allow(unsafe_code)]
 unsafe impl Backend for Sim {
     fn name(&self) -> &'static str {
@@ -28,6 +27,7 @@ unsafe impl Backend for Sim {
     fn devices(&self) -> Vec<DeviceInfo> {
         let state = self.driver.shared.lock(None);
         let mut info = DeviceInfo::new("simulated device");
+        info.memory_bytes = Some(state.capacity as u64);
         match state.profile {
             Profile::Cuda => info.native_graphs = true,
             Profile::OpenCl => (info.whole_objects, info.argument_alignment) = (true, OPENCL_ALIGNMENT),
@@ -72,20 +72,28 @@ unsafe impl Backend for Sim {
     }
 
     fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
-        let memory = self.call(|call| relaxed(|| call.alloc_host("pinned", bytes, None)))?;
-        match Pinned::new(self.driver.clone(), memory) {
-            Ok(pinned) => Ok(Box::new(pinned)),
-            Err(error) => {
-                self.release(|call| relaxed(|| call.free(memory.id, None)));
-                Err(error)
-            }
-        }
+        Ok(Box::new(self.call(|call| relaxed(|| Pinned::new(&self.driver, call, bytes)))?))
     }
 
     unsafe fn free_host(&self, memory: Box<dyn HostMemory>) {
-        if let Ok(pinned) = (memory as Box<dyn Any>).downcast::<Pinned>() {
-            self.release(|call| relaxed(|| call.free(pinned.memory.id, None)));
-        }
+        self.release(|call| relaxed(|| call.unpin(Pinned::start_of(&*memory)?)));
+    }
+
+    unsafe fn pin(&self, memory: HostRegion, _writable: bool) -> Result<()> {
+        self.call(|call| relaxed(|| call.pin(memory)))
+    }
+
+    unsafe fn unpin(&self, memory: HostRegion) {
+        self.release(|call| relaxed(|| call.unpin(memory.base)));
+    }
+
+    fn host_access(&self, memory: HostRegion, mode: Mode) {
+        let mut call = self.driver.shared.lock(None);
+        let statement = if mode.writes() { Statement::Write } else { Statement::Read };
+        // The driver knows pageable memory only during a copy.
+        let _ = call
+            .pinned_span(memory.base, memory.offset, memory.len)
+            .and_then(|span| call.touch(span, statement));
     }
 
     fn load(&self, device: u32, _kernel: &Kernel) -> Result<RawKernel> {
@@ -164,5 +172,14 @@ impl Simulation for Sim {
 
     fn is_single_threaded(&self) -> bool {
         self.driver.shared.lock(None).single_threaded
+    }
+
+    fn name_region(&self, region: Region, name: Option<&Name>) {
+        let (span, mut call) = (self.span(region), self.driver.shared.lock(None));
+        let Ok(entry) = call.allocations.entry(span.memory) else { return };
+        // An object has one buffer, and its accesses are to the whole of it.
+        let (memory, len) = (entry.name, entry.object.len as u64);
+        let bytes = if call.profile == Profile::OpenCl { 0..len } else { span.start as u64..span.end as u64 };
+        call.witness.name_bytes(memory, len, bytes, name.cloned());
     }
 }

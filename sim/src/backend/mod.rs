@@ -1,7 +1,8 @@
 //! The simulated driver as a backend of the runtime.
 
 mod contract;
-mod pinned;
+
+mod host;
 mod submit;
 mod view;
 

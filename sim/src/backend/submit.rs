@@ -1,23 +1,22 @@
 //! Turns one command of the runtime's into the driver's waits, work and record.
 
-use std::any::Any;
 use std::sync::Arc;
 
-use tidelock::backend::{Argument, Command, Host, HostMemory, RawEvent, RawStream, Record, Work};
+use tidelock::backend::{Argument, Command, Host, Piece, RawEvent, RawStream, Record, Work};
 
 use super::Sim;
-use super::pinned::Pinned;
+use super::host::Pinned;
 use crate::driver::call::Call;
 use crate::driver::commands::Header;
 use crate::driver::queue::{self, Bound};
 use crate::driver::task::nanoseconds;
 use crate::driver::{Code, Error, Result};
-use crate::program::{DEFAULT_TAKES_NS, Mode, Statement};
+use crate::program::{Mode, Statement};
 
 impl Sim {
     pub(super) fn issue(&self, call: &mut Call<'_>, command: Command<'_>) -> Result<Option<RawEvent>> {
         let Command { stream, record, .. } = command;
-        let takes_ns = command.takes.map_or(DEFAULT_TAKES_NS, nanoseconds);
+        let takes_ns = command.takes.map(nanoseconds);
         let header = Header { stream: self.id(stream.bits()), label: command.name, takes_ns };
         call.open_stream(header.stream)?;
         for event in command.waits {
@@ -44,7 +43,7 @@ impl Sim {
                     None => queue::Work::Opaque,
                     Some(body) => {
                         let args = args.iter().map(|arg| self.bind(call, arg)).collect::<Result<_>>()?;
-                        let (name, body) = (kernel.name().clone(), body.clone());
+                        let (name, body) = (command.name.to_owned().into(), body.clone());
                         queue::Work::Code(Arc::new(queue::Code {
                             name,
                             site: Some(command.location),
@@ -68,17 +67,48 @@ impl Sim {
                 call.download(header, self.span(from), &mut bytes[..len])?;
             }
             Work::Upload { from: Host::Pinned(memory), to, .. } => {
-                let from = pinned(memory)?.lend(call, to.len, Mode::Read)?;
+                let from = call.lend(Pinned::start_of(memory)?, 0, to.len)?;
                 call.copy(header, from, self.span(to))?;
             }
             Work::Download { from, to: Host::Pinned(memory), .. } => {
-                let to = pinned(memory)?.lend(call, from.len, Mode::Write)?;
+                let to = call.lend(Pinned::start_of(memory)?, 0, from.len)?;
                 call.copy(header, self.span(from), to)?;
+            }
+            Work::Copies(pieces) => {
+                let header =
+                    Header { takes_ns: header.takes_ns.map(|all| all / pieces.len() as u64), ..header };
+                pieces.iter().try_for_each(|&piece| self.copy(call, header, piece))?;
             }
             Work::Graph(graph) => call.launch_graph(header.stream, self.id(graph.bits()))?,
             _ => return Err(Error::new(Code::Unsupported, "the simulator is older than the runtime")),
         }
         Ok(())
+    }
+
+    #[allow(unsafe_code)]
+    fn copy(&self, call: &mut Call<'_>, header: Header<'_>, piece: Piece) -> Result<()> {
+        let (from, to) = match piece {
+            Piece::Copy(from, to) => (self.span(from), self.span(to)),
+            Piece::Upload(from, to) if from.pinned => {
+                (call.lend(from.base, from.offset, from.len)?, self.span(to))
+            }
+            Piece::Download(from, to) if to.pinned => {
+                (self.span(from), call.lend(to.base, to.offset, to.len)?)
+            }
+            Piece::Upload(from, to) => {
+                // SAFETY: The runtime keeps the memory, and whatever wrote it had finished when it was issued.
+                let bytes = unsafe { std::slice::from_raw_parts(from.as_ptr(), from.len) };
+                return call.upload(header, bytes, self.span(to));
+            }
+            Piece::Download(from, to) => {
+                let mut bytes = vec![0; to.len];
+                call.download(header, self.span(from), &mut bytes)?;
+                // SAFETY: The runtime keeps the memory, and the copy has now waited for all that used it before.
+                unsafe { to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), to.len) };
+                return Ok(());
+            }
+        };
+        call.copy(header, from, to)
     }
 
     fn launch_statement(
@@ -122,9 +152,4 @@ impl Sim {
         call.flush(id);
         Ok(RawEvent::new(stream.device(), event.bits()))
     }
-}
-
-fn pinned(memory: &mut dyn HostMemory) -> Result<&mut Pinned> {
-    let foreign = || Error::new(Code::InvalidHandle, "the pinned memory is another backend's");
-    (memory as &mut dyn Any).downcast_mut().ok_or_else(foreign)
 }

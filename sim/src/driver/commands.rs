@@ -20,16 +20,21 @@ pub(crate) const OPENCL_ALIGNMENT: usize = 128;
 pub(crate) struct Header<'a> {
     pub stream: Id,
     pub label: &'a str,
-    pub takes_ns: u64,
+    /// If the user said.
+    pub takes_ns: Option<u64>,
 }
 
 impl<'a> Header<'a> {
     fn plain(stream: Stream) -> Self {
-        Self { stream: stream.0, label: "", takes_ns: DEFAULT_TAKES_NS }
+        Self { stream: stream.0, label: "", takes_ns: None }
     }
 
     pub fn of(stream: Id, task: &'a Task) -> Self {
-        Self { stream, label: &task.name, takes_ns: task.takes_ns }
+        Self { stream, label: &task.name, takes_ns: Some(task.takes_ns) }
+    }
+
+    pub fn takes_ns(self) -> u64 {
+        self.takes_ns.unwrap_or(DEFAULT_TAKES_NS)
     }
 }
 
@@ -55,7 +60,7 @@ impl State {
             accesses.push((mode, self.conflicts_on(span)?));
         }
         let label = self.witness.label(header.label);
-        Ok(Statement::Launch { stream, label, joins, accesses, takes_ns: header.takes_ns })
+        Ok(Statement::Launch { stream, label, joins, accesses, takes_ns: header.takes_ns() })
     }
 
     /// A copy statement cannot be wider than its bytes, so a launch that takes no time stands beside it.
@@ -63,8 +68,11 @@ impl State {
         let widens =
             |&(_, span): &(Mode, Span)| self.conflicts_on(span) != self.resolve(span).map(|found| found.1);
         if self.profile == Profile::OpenCl && accesses.iter().any(widens) {
-            let statement =
-                self.launch_statement(Header { takes_ns: 0, ..header }, None, accesses.iter().copied())?;
+            let statement = self.launch_statement(
+                Header { takes_ns: Some(0), ..header },
+                None,
+                accesses.iter().copied(),
+            )?;
             self.witness.say(statement);
         }
         Ok(())
@@ -117,12 +125,17 @@ impl State {
         if self.faults.strikes(Fault::DeviceLoss) {
             self.litter.push(std::mem::replace(&mut work, Work::Fault));
         }
-        self.enqueue(header.stream, work, header.takes_ns);
+        self.enqueue(header.stream, work, header.takes_ns());
     }
 
     fn copy_statement(&mut self, header: Header<'_>, from: Region, to: Region) -> Statement {
         let (stream, label) = (self.streams.name(header.stream), self.witness.label(header.label));
-        Statement::Copy { stream, label, from, to, takes_ns: header.takes_ns }
+        Statement::Copy { stream, label, from, to, takes_ns: header.takes_ns() }
+    }
+
+    /// Gives a copy or a fill the time that its size needs, unless it has one.
+    fn paced<'a>(&self, header: Header<'a>, bytes: usize, within_device: bool) -> Header<'a> {
+        Header { takes_ns: header.takes_ns.or(Some(self.bandwidth.takes_ns(bytes, within_device))), ..header }
     }
 
     pub fn copy(&mut self, header: Header<'_>, source: Span, target: Span) -> Result<()> {
@@ -133,6 +146,8 @@ impl State {
             return Err(Error::new(Code::InvalidValue, "the source and the target of a copy overlap"));
         }
         self.say_widened(header, &[(Mode::Read, source), (Mode::Write, target)])?;
+        let [first, second] = [source, target].map(|span| self.allocations[span.memory].device);
+        let header = self.paced(header, from.len, first.is_some() && first == second);
         let statement = self.copy_statement(header, from_region, to_region);
         self.submit(header, statement, Work::Copy { from, to });
         Ok(())
@@ -145,8 +160,8 @@ impl State {
             let message = format!("a pattern of {} bytes does not divide {} bytes", pattern.len(), place.len);
             return Err(Error::new(Code::InvalidValue, message));
         }
-        let label = self.witness.label(header.label);
-        let statement = Statement::Fill { stream, label, region, takes_ns: header.takes_ns };
+        let (label, header) = (self.witness.label(header.label), self.paced(header, place.len, true));
+        let statement = Statement::Fill { stream, label, region, takes_ns: header.takes_ns() };
         self.submit(header, statement, Work::Store(place, Contents::repeat(pattern, place.len)));
         Ok(())
     }
@@ -155,6 +170,7 @@ impl State {
     fn pageable_copy(&mut self, header: Header<'_>, mode: Mode, span: Span, work: Work) -> Result<()> {
         let (place, region) = self.resolve(span)?;
         self.say_widened(header, &[(mode, span)])?;
+        let header = self.paced(header, place.len, false);
         let name = self.witness.names.acquire("pageable");
         self.witness.say(Statement::Pageable { name, size: place.len as u64 });
         let (from, to) =

@@ -1,5 +1,7 @@
 //! Why the simulated driver refused a call.
 
+use std::panic::Location;
+
 use tidelock::ErrorKind;
 
 /// The result of a call into the simulated driver.
@@ -57,12 +59,31 @@ pub enum Code {
 pub struct Error {
     code: Code,
     message: String,
+    /// For a lost device: the command that was at fault, and the message without it.
+    culprit: Option<Box<(Culprit, String)>>,
 }
+
+/// A command's name, and where it was submitted.
+pub(crate) type Culprit = (tidelock::Name, Option<&'static Location<'static>>);
 
 impl Error {
     #[cold]
     pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), culprit: None }
+    }
+
+    pub(crate) fn loss(device: u32, cause: &str, culprit: Option<Culprit>) -> Self {
+        let lost = |who: &str| format!("device {device} is lost: {who}{cause}");
+        let message = match &culprit {
+            Some((name, Some(site))) => lost(&format!("`{name}` at {site} ")),
+            Some((name, None)) => lost(&format!("`{name}` ")),
+            None => lost(""),
+        };
+        Self {
+            code: Code::DeviceLost,
+            message,
+            culprit: culprit.map(|culprit| Box::new((culprit, lost("its body ")))),
+        }
     }
 
     /// What a real driver would return.
@@ -82,6 +103,11 @@ impl From<Error> for tidelock::Error {
             Code::Unsupported => ErrorKind::Unsupported,
             _ => ErrorKind::Driver,
         };
-        Self::new(kind, error)
+        match error.culprit.as_deref() {
+            Some(((name, Some(site)), message)) => {
+                Self::new(kind, Error::new(error.code, message)).at(name, site)
+            }
+            _ => Self::new(kind, error),
+        }
     }
 }

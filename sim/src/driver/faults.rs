@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::error::Culprit;
 use super::state::State;
-use super::{Driver, Result};
+use super::{Driver, Error, Result};
 use crate::program::Statement;
 
 /// How long [`Driver::exit`] gives other threads to finish the calls that they have begun.
@@ -60,12 +61,13 @@ impl Faults {
 }
 
 impl State {
-    pub fn lose(&mut self, device: u32, cause: String) {
+    /// `culprit` is the command that was at fault, and `cause` then says what it did.
+    pub fn lose(&mut self, device: u32, cause: &str, culprit: Option<Culprit>) {
         if self.is_lost(device) {
             return;
         }
         self.abandon_captures(device);
-        self.devices[device as usize].lost = Some(cause);
+        self.devices[device as usize].lost = Some(Error::loss(device, cause, culprit));
         for stall in self.stalls.clone() {
             if self.queue.nodes[stall].device == device {
                 self.release_stall(stall);
@@ -105,7 +107,7 @@ impl Driver {
     pub fn lose_device(&self, device: u32) -> Result<()> {
         let mut call = self.lock_here();
         call.check_device(device)?;
-        call.lose(device, "it was lost on purpose".into());
+        call.lose(device, "it was lost on purpose", None);
         Ok(())
     }
 

@@ -18,6 +18,13 @@ pub(crate) struct Allocation {
     pub in_graph: Option<bool>,
 }
 
+/// Pinned memory that a runtime knows by its address.
+pub(crate) struct SharedMemory {
+    pub memory: Memory,
+    /// A copy has been given it since the host last took it back.
+    pub lent: bool,
+}
+
 impl State {
     fn check_room(&mut self, device: Option<u32>, len: usize) -> Result<()> {
         device.map_or(Ok(()), |device| self.check_device(device))?;

@@ -29,7 +29,7 @@ mod graphs;
 pub(crate) mod handles;
 mod handover;
 mod inspect;
-mod memory;
+pub(crate) mod memory;
 mod options;
 pub(crate) mod progress;
 pub(crate) mod queue;
@@ -37,6 +37,7 @@ mod schedule;
 mod state;
 mod streams;
 pub(crate) mod task;
+mod views;
 mod witness;
 
 use std::fmt;

@@ -2,6 +2,7 @@
 
 use super::faults::Plan;
 use super::{Driver, Fault, Schedule};
+use crate::program::DEFAULT_TAKES_NS;
 
 /// The most devices that one simulator has.
 const MAX_DEVICES: u32 = 1024;
@@ -19,6 +20,22 @@ pub enum Profile {
     OpenCl,
 }
 
+/// In bytes a second.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bandwidth {
+    link: u64,
+    memory: u64,
+}
+
+impl Bandwidth {
+    /// How long a copy or a fill takes, within one device or over its link.
+    pub fn takes_ns(self, bytes: usize, within_device: bool) -> u64 {
+        let rate = if within_device { self.memory } else { self.link };
+        let ns = bytes as u128 * 1_000_000_000 / u128::from(rate.max(1));
+        u64::try_from(ns).unwrap_or(u64::MAX).max(DEFAULT_TAKES_NS)
+    }
+}
+
 /// Sets up a simulator. [`Sim::builder`](crate::Sim::builder) and [`Driver::builder`] make one.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -27,6 +44,7 @@ pub struct Builder {
     pub(crate) devices: u32,
     pub(crate) profile: Profile,
     pub(crate) capacity: usize,
+    pub(crate) bandwidth: Bandwidth,
     pub(crate) schedule: Schedule,
     pub(crate) single_threaded: bool,
     pub(crate) record: bool,
@@ -41,6 +59,7 @@ impl Builder {
             devices: 1,
             profile: Profile::Cuda,
             capacity: usize::try_from(80u64 << 30).unwrap_or(usize::MAX),
+            bandwidth: Bandwidth { link: 25_000_000_000, memory: 1_000_000_000_000 },
             schedule: Schedule::Random,
             single_threaded: false,
             record: false,
@@ -63,6 +82,12 @@ impl Builder {
     /// bytes that are written cost real memory.
     pub fn capacity(self, bytes: usize) -> Self {
         Self { capacity: bytes, ..self }
+    }
+
+    /// Sets how fast copies and fills are, in bytes a second: over the `link` to the host and to other devices, and
+    /// within a device's `memory`. 25 GB/s and 1 TB/s by default. None takes less than a microsecond.
+    pub fn bandwidth(self, link: u64, memory: u64) -> Self {
+        Self { bandwidth: Bandwidth { link, memory }, ..self }
     }
 
     /// Sets when the device does its work. [`Schedule::Random`] by default.

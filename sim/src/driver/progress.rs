@@ -39,7 +39,7 @@ impl Call<'_> {
             Work::Copy { from, to } => state.blocks.store(to, state.blocks.load(from)),
             Work::Store(to, contents) => state.blocks.store(to, contents),
             Work::Code(code) => self.run_code(code, device),
-            Work::Fault => state.lose(device, "an injected fault".into()),
+            Work::Fault => state.lose(device, "an injected fault", None),
             Work::Join | Work::Stamp(_) | Work::Opaque => {}
         }
         self.queue.finish(key);
@@ -69,9 +69,8 @@ impl Call<'_> {
         });
         if let Err(cause) = outcome {
             let place = site.map(|site| format!(" at {site}")).unwrap_or_default();
-            let cause = format!("`{name}`{place} {cause}");
-            self.crash.get_or_insert_with(|| cause.clone());
-            return self.lose(device, cause);
+            self.crash.get_or_insert_with(|| format!("`{name}`{place} {cause}"));
+            return self.lose(device, &cause, Some((name, site)));
         }
         for (index, place, before) in outputs {
             if let Ok(after) = call.read::<u8>(index) {

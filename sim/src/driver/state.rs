@@ -10,7 +10,8 @@ use super::events::EventState;
 use super::faults::Faults;
 use super::graphs::GraphState;
 use super::handles::{Id, Table};
-use super::memory::Allocation;
+use super::memory::{Allocation, SharedMemory};
+use super::options::Bandwidth;
 use super::queue::{NodeKey, Queue, Work};
 use super::schedule::Scheduler;
 use super::streams::StreamState;
@@ -27,17 +28,19 @@ pub(crate) struct Device {
     pub has_unseen_orphans: bool,
     pub used_bytes: usize,
     /// Why the device failed.
-    pub lost: Option<String>,
+    pub lost: Option<Error>,
 }
 
 pub(crate) struct State {
     pub profile: Profile,
     pub capacity: usize,
+    pub bandwidth: Bandwidth,
     pub single_threaded: bool,
     pub devices: Vec<Device>,
     pub streams: Table<StreamState>,
     pub events: Table<EventState>,
     pub allocations: Table<Allocation>,
+    pub pinned: FxHashMap<usize, SharedMemory>,
     pub graphs: Table<GraphState>,
     pub groups: Table<Group>,
     pub captures: SlotMap<CaptureKey, Capture>,
@@ -68,11 +71,13 @@ impl State {
         Self {
             profile: options.profile,
             capacity: options.capacity,
+            bandwidth: options.bandwidth,
             single_threaded: options.single_threaded,
             devices: (0..options.devices).map(|_| Device::default()).collect(),
             streams: Table::new("stream", id),
             events: Table::new("event", id),
             allocations: Table::new("allocation", id),
+            pinned: FxHashMap::default(),
             graphs: Table::new("graph", id),
             groups: Table::new("collective", id),
             captures: SlotMap::with_key(),
@@ -109,10 +114,7 @@ impl State {
             let message = format!("there is no device {device}: the simulator has {}", self.devices.len());
             return Err(Error::new(Code::InvalidValue, message));
         };
-        match &state.lost {
-            Some(cause) => Err(Error::new(Code::DeviceLost, format!("device {device} is lost: {cause}"))),
-            None => Ok(()),
-        }
+        state.lost.clone().map_or(Ok(()), Err)
     }
 
     pub fn check_cuda(&self, feature: &str) -> Result<()> {

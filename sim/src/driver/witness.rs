@@ -6,6 +6,7 @@ use std::panic::Location;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
+use super::views::Views;
 use crate::checker::Checker;
 use crate::program::{Name, Names, Statement};
 
@@ -21,6 +22,7 @@ const SHORT_RUN: usize = 256;
 
 pub(crate) struct Witness {
     pub names: Names,
+    pub views: Views,
     pub checker: Option<Checker>,
     pub recorded: Option<Vec<Statement>>,
     pub sink: Option<Box<dyn Write + Send>>,
@@ -39,6 +41,7 @@ impl Witness {
     pub fn new(checked: bool, record: bool) -> Self {
         Self {
             names: Names::new(),
+            views: Views::default(),
             checker: checked.then(Checker::new),
             recorded: record.then(|| Vec::with_capacity(SHORT_RUN)),
             sink: None,
@@ -73,7 +76,8 @@ impl Witness {
         self.names.acquire(hint)
     }
 
-    pub fn say(&mut self, statement: Statement) {
+    pub fn say(&mut self, mut statement: Statement) {
+        self.use_views(&mut statement);
         statement.hash(&mut self.trace);
         if let Some(checker) = &mut self.checker {
             let site = self.site.map_or(0, |location| {

@@ -122,6 +122,9 @@ driver! {
     cuGetErrorName | cuGetErrorString: (_status: c_int, text: &mut *const c_char) { *text = c"unknown".as_ptr() }
     cuDeviceGet | cuCtxGetDevice | cuDeviceCanAccessPeer: (answer: &mut c_int) { *answer = 0 }
     cuDeviceGetCount | cuDeviceGetAttribute: (answer: &mut c_int) { *answer = 1 }
+    cuDeviceTotalMem_v2: (bytes: &mut usize) { *bytes = 80 << 30 }
+ cuMemHostRegister_v2: () {}
+ cuMemHostUnregister: () {}
     cuDeviceGetName: (name: &mut [u8; 18]) { *name = *b"do-nothing driver\0" }
     cuDevicePrimaryCtxRetain | cuCtxGetCurrent | cuModuleLoadData | cuModuleLoadDataEx
     | cuModuleGetFunction: (handle: &mut usize) { *handle = CONTEXT }

@@ -4,20 +4,24 @@
 //! split keep those uses and a merge joins them, and the next owner inherits them (P2). So any free block is
 //! safe for any stream; the search only prefers those that need no wait.
 
+mod queue;
 mod search;
 mod segments;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use slotmap::{SlotMap, new_key_type};
 
+use self::queue::Queue;
+pub(crate) use self::queue::Ticket;
 pub(crate) use self::search::Search;
 use super::clock::{Frontier, Point, Slot};
 use super::streams::Progress;
 use crate::backend::{RawMemory, Region};
 use crate::options::GRANULE;
-use crate::{MemoryStats, PoolOptions};
+use crate::{MemoryStats, Name, PoolOptions};
 
 /// The exact-size cache is emptied when it has this many sizes.
 const CACHED_SIZES: usize = 1024;
@@ -67,6 +71,12 @@ struct Block {
     before: Option<BlockKey>,
     after: Option<BlockKey>,
     uses: Frontier,
+    /// The part of the segment that `uses` may touch. The rest of a free block is idle.
+    busy: Range<usize>,
+    /// The stream that it was last allocated on.
+    origin: Slot,
+    /// How many allocations the pool had made when the block was last taken or freed.
+    stamp: u64,
     /// Its list, if it is free and not in the cache.
     list: Option<List>,
 }
@@ -79,9 +89,26 @@ impl Block {
     fn is_segment(&self) -> bool {
         self.before.is_none() && self.after.is_none()
     }
+
+    fn busy_bytes(&self) -> usize {
+        if self.uses.is_empty() { 0 } else { self.busy.len() }
+    }
+
+    /// Narrows `busy` to the block's own bytes, after a cut.
+    fn clamp_busy(&mut self) {
+        self.busy = self.busy.start.max(self.offset)..self.busy.end.min(self.offset + self.size);
+        if self.busy.is_empty() {
+            self.uses.clear();
+        }
+    }
 }
 
 pub(crate) struct Pool {
+    pub device: u32,
+    /// A device's own pool has none.
+    pub name: Option<Name>,
+    /// Its handles are gone, so it keeps no idle memory.
+    closed: bool,
     options: PoolOptions,
     whole_objects: bool,
     blocks: SlotMap<BlockKey, Block>,
@@ -93,6 +120,9 @@ pub(crate) struct Pool {
     unfinished: BTreeSet<(Point, BlockKey)>,
     /// Free blocks that are whole segments.
     idle_segments: BTreeSet<BlockKey>,
+    /// The bytes of listed blocks that unfinished work may touch.
+    busy_bytes: usize,
+    queue: Queue,
     /// Bytes that the driver is allocating now.
     growing: usize,
     /// Bytes that the driver is about to free.
@@ -105,8 +135,11 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub fn new(options: PoolOptions, whole_objects: bool) -> Self {
+    pub fn new(device: u32, name: Option<Name>, options: PoolOptions, whole_objects: bool) -> Self {
         Self {
+            device,
+            name,
+            closed: false,
             options,
             whole_objects,
             blocks: SlotMap::default(),
@@ -115,6 +148,8 @@ impl Pool {
             free: BTreeSet::new(),
             unfinished: BTreeSet::new(),
             idle_segments: BTreeSet::new(),
+            busy_bytes: 0,
+            queue: Queue::default(),
             growing: 0,
             shrinking: 0,
             frees: 0,
@@ -123,14 +158,22 @@ impl Pool {
         }
     }
 
-    #[inline]
-    pub fn whole_objects(&self) -> bool {
-        self.whole_objects
+    pub fn close(&mut self) {
+        self.closed = true;
     }
 
+    /// Whether memory goes back to the driver as soon as it is idle.
     #[inline]
-    pub fn passes_through(&self) -> bool {
-        self.options.pass_through
+    pub fn sheds_at_once(&self) -> bool {
+        self.options.pass_through || self.closed
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.closed && self.stats.reserved_bytes == 0
+    }
+
+    pub fn bytes_freed_and_in_use(&self) -> usize {
+        self.busy_bytes
     }
 
     pub fn budget(&self) -> usize {
@@ -145,26 +188,46 @@ impl Pool {
 
     /// The size of block that `bytes` gets.
     #[inline]
-    fn block_size(&self, bytes: usize) -> usize {
+    pub fn block_size(&self, bytes: usize) -> usize {
         let size = bytes.next_multiple_of(GRANULE);
         if self.whole_objects && !self.options.pass_through { size_class(size) } else { size }
     }
 
     /// Cuts an unlisted block down to `size`, and frees the rest.
     fn split(&mut self, key: BlockKey, size: usize, progress: Progress<'_>) {
-        let block = &self.blocks[key];
-        if self.whole_objects || block.size <= size {
-            return;
+        if !self.whole_objects && self.blocks[key].size > size {
+            let rest = self.cut(key, size);
+            self.list(rest, progress);
         }
-        let (offset, uses) = (block.offset + size, block.uses.clone());
-        let rest =
-            self.blocks.insert(Block { offset, size: block.size - size, before: Some(key), uses, ..*block });
+    }
+
+    /// Cuts an unlisted block after `size` bytes, and returns the second part.
+    fn cut(&mut self, key: BlockKey, size: usize) -> BlockKey {
+        let block = &self.blocks[key];
+        let (offset, uses, busy) = (block.offset + size, block.uses.clone(), block.busy.clone());
+        let mut rest = Block { offset, size: block.size - size, before: Some(key), uses, busy, ..*block };
+        rest.clamp_busy();
+        let rest = self.blocks.insert(rest);
         let block = &mut self.blocks[key];
         block.size = size;
+        block.clamp_busy();
         if let Some(after) = block.after.replace(rest) {
             self.blocks[after].before = Some(rest);
         }
-        self.list(rest, progress);
+        rest
+    }
+
+    /// Counts a taken block as `bytes` that were allocated on `slot`.
+    #[inline]
+    pub fn hand_out(&mut self, key: BlockKey, bytes: usize, slot: Slot) -> Region {
+        self.stats.count_allocation(bytes);
+        let block = &mut self.blocks[key];
+        (block.origin, block.stamp) = (slot, self.stats.allocations);
+        Region::new(block.memory, block.offset, bytes)
+    }
+
+    pub fn origin(&self, key: BlockKey) -> Slot {
+        self.blocks[key].origin
     }
 
     /// A block's last uses. While it is taken they are its previous owners', which its new one inherits.
@@ -184,6 +247,8 @@ impl Pool {
         self.stats.count_free(bytes);
         let block = &mut self.blocks[key];
         block.uses.forget_far(progress.finished);
+        block.busy = block.offset..block.offset + block.size;
+        self.queue.note_free(std::mem::replace(&mut block.stamp, self.stats.allocations), bytes);
         // Reusing a large block where it lies could split the rest of a budget in two.
         if block.size > self.options.budget / 64 {
             return self.merge(key, false, progress);
@@ -205,16 +270,17 @@ impl Pool {
         cached.into_iter().for_each(|key| self.merge(key, false, progress));
     }
 
-    /// Frees an unlisted block, as one with its free neighbours. Blocks that different streams are still using
-    /// stay apart unless `force` is set, since neither stream could use the two together without a wait.
+    /// Frees an unlisted block, as one with its free neighbours. Unless `force` is set, two that are still in use
+    /// join only if the stream that allocated both can use them with no wait. Apart, each is idle sooner.
     fn merge(&mut self, mut key: BlockKey, force: bool, progress: Progress<'_>) {
         loop {
             let block = &mut self.blocks[key];
             block.uses.forget(progress.finished);
             let (ours, before, after) = (List::of(&block.uses, progress), block.before, block.after);
+            let own = List::Stream(block.origin);
             let joins = |other: &BlockKey| {
-                let theirs = self.blocks[*other].list;
-                theirs.is_some_and(|theirs| force || theirs == ours || theirs.min(ours) == List::Anyone)
+                let Block { list: Some(theirs), origin, .. } = self.blocks[*other] else { return false };
+                force || theirs.min(ours) == List::Anyone || [ours, theirs, List::Stream(origin)] == [own; 3]
             };
             match (before.filter(joins), after.filter(joins)) {
                 (_, Some(after)) => {
@@ -245,6 +311,11 @@ impl Pool {
         let next = self.blocks.remove(next).expect("neighbours are live");
         let block = &mut self.blocks[key];
         block.size += next.size;
+        if block.uses.is_empty() {
+            (block.busy, block.origin, block.stamp) = (next.busy, next.origin, next.stamp);
+        } else if !next.uses.is_empty() {
+            (block.busy.end, block.stamp) = (next.busy.end, block.stamp.max(next.stamp));
+        }
         block.uses.join(&next.uses);
         block.after = next.after;
         if let Some(after) = next.after {
@@ -258,6 +329,7 @@ impl Pool {
         let list = List::of(&block.uses, progress);
         self.unfinished.extend(block.uses.points().next().map(|first| (first, key)));
         block.list = Some(list);
+        self.busy_bytes += block.busy_bytes();
         self.free.insert((list, block.fit(key)));
         if block.is_segment() {
             self.idle_segments.insert(key);
@@ -268,6 +340,7 @@ impl Pool {
         let block = &mut self.blocks[key];
         let list = block.list.take().expect("only free blocks are unlisted");
         self.free.remove(&(list, block.fit(key)));
+        self.busy_bytes -= block.busy_bytes();
         if let Some(first) = block.uses.points().next() {
             self.unfinished.remove(&(first, key));
         }

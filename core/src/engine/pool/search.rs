@@ -10,6 +10,12 @@ const SMALL_CACHE: usize = 8 << 20;
 const SMALL_POOL: usize = 256 << 20;
 /// How many blocks of one list are tried for one that the stream already follows.
 const TRIES: usize = 8;
+/// How many blocks of one list are compared to find the one that was freed first.
+const COMPARED: usize = 64;
+/// A stream with this many freed blocks still in use has enough work queued to keep the device busy.
+const BACKLOG: usize = 4;
+/// A stream with a backlog leaves one part in this many of a budget idle, for the requests of others.
+const RESERVE: usize = 8;
 
 /// How hard to look for a free block.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +24,8 @@ pub(crate) enum Search {
     Quick,
     /// Everywhere, for a block that needs no wait.
     Thorough,
+    /// Only among the stream's own backlog, if idle memory is scarce.
+    Backlog,
     /// Also among blocks that other streams still use.
     BehindWait,
 }
@@ -59,26 +67,90 @@ impl Pool {
         } else if !self.can_afford_cache() {
             self.empty_cache(progress);
         }
-        let mut best = [List::Stream(slot), List::Anyone]
-            .into_iter()
-            .filter_map(|list| self.fits(list, bytes).next())
-            .min();
-        if best.is_none() && search != Search::Quick {
-            let follows = |fit: &Fit| progress.follows_all(slot, &self.blocks[fit.key].uses);
-            best = self.lists().filter_map(|list| self.fits(list, bytes).take(TRIES).find(follows)).min();
-        }
-        if best.is_none() && search == Search::BehindWait {
-            let any = |pool: &Self| pool.lists().filter_map(|list| pool.fits(list, bytes).next()).min();
-            best = any(self).or_else(|| {
-                self.refile(self.unfinished.iter().map(|&(_, key)| key).collect(), true, progress);
-                any(self)
-            });
-            self.stats.waits += u64::from(best.is_some());
-        }
-        let key = best?.key;
+        let best = |list| self.fits(list, bytes).next();
+        let key = match search {
+            Search::Backlog => self.oldest_of_backlog(bytes, slot),
+            Search::Quick if self.is_scarce(bytes) => best(List::Stream(slot)).map(|fit| fit.key),
+            _ => [List::Stream(slot), List::Anyone].into_iter().filter_map(best).min().map(|fit| fit.key),
+        };
+        let key = match (key, search) {
+            (Some(key), _) => key,
+            (None, Search::Quick | Search::Backlog) => return None,
+            (None, Search::Thorough) => self.without_wait(bytes, slot, progress)?,
+            (None, Search::BehindWait) => {
+                self.without_wait(bytes, slot, progress).or_else(|| self.behind_wait(bytes, progress))?
+            }
+        };
         self.unlist(key);
         self.split(key, self.block_size(bytes), progress);
+        if matches!(search, Search::Backlog | Search::BehindWait) {
+            self.stats.waits += u64::from(!progress.follows_all(slot, &self.blocks[key].uses));
+        }
         Some(key)
+    }
+
+    /// A block in another stream's list that this one already follows, or else one with an idle end.
+    fn without_wait(&mut self, bytes: usize, slot: Slot, progress: Progress<'_>) -> Option<BlockKey> {
+        let follows = |fit: &Fit| progress.follows_all(slot, &self.blocks[fit.key].uses);
+        let followed = self.lists().filter_map(|list| self.fits(list, bytes).take(TRIES).find(follows)).min();
+        followed.map(|fit| fit.key).or_else(|| self.part_idle_end(self.block_size(bytes), progress))
+    }
+
+    /// Finds a block with `size` idle bytes at one end, and lists that end as a block of its own.
+    fn part_idle_end(&mut self, size: usize, progress: Progress<'_>) -> Option<BlockKey> {
+        let idle_end = |&(_, Fit { key, offset, size: whole, .. }): &(List, Fit)| {
+            let busy = &self.blocks[key].busy;
+            let (front, back) = (busy.start - offset, offset + whole - busy.end);
+            let ends = [(front, key, front, false), (back, key, whole - back, true)];
+            ends.into_iter().filter(|end| end.0 >= size).min()
+        };
+        let largest = |list| {
+            let end = Fit { size: usize::MAX, ..Fit::default() };
+            self.free.range((list, Fit::default())..(list, end)).rev().take(TRIES)
+        };
+        let in_use = self.lists().filter(|&list| list != List::Anyone);
+        let (_, key, at, is_back) = in_use.flat_map(largest).filter_map(idle_end).min()?;
+        self.unlist(key);
+        let back = self.cut(key, at);
+        [key, back].into_iter().for_each(|part| self.list(part, progress));
+        Some(if is_back { back } else { key })
+    }
+
+    fn behind_wait(&mut self, bytes: usize, progress: Progress<'_>) -> Option<BlockKey> {
+        let oldest = |pool: &Self| pool.oldest(pool.close_fits(bytes));
+        oldest(self).or_else(|| {
+            self.refile(self.unfinished.iter().map(|&(_, key)| key).collect(), true, progress);
+            oldest(self)
+        })
+    }
+
+    /// Blocks that can hold `bytes`, and are less than twice as large as the smallest that can.
+    fn close_fits(&self, bytes: usize) -> impl Iterator<Item = Fit> {
+        let smallest = self.lists().filter_map(|list| self.fits(list, bytes).next()).min();
+        let close = move |fit: &Fit| smallest.is_some_and(|smallest| fit.size / 2 < smallest.size);
+        self.lists().flat_map(move |list| self.fits(list, bytes).take(COMPARED).take_while(close))
+    }
+
+    /// The block that was freed first, and so will probably be idle first.
+    fn oldest(&self, fits: impl Iterator<Item = Fit>) -> Option<BlockKey> {
+        fits.min_by_key(|&fit| (self.blocks[fit.key].stamp, fit)).map(|fit| fit.key)
+    }
+
+    /// Whether `bytes` more would eat into the reserve, while freed memory that would do is still in use.
+    pub fn is_scarce(&self, bytes: usize) -> bool {
+        let budget = self.options.budget;
+        let idle = budget - self.stats.live_bytes - self.busy_bytes - self.cached_bytes;
+        idle.saturating_sub(bytes) < budget / RESERVE
+            && (self.busy_bytes + self.cached_bytes) / BACKLOG >= bytes
+    }
+
+    fn oldest_of_backlog(&self, bytes: usize, slot: Slot) -> Option<BlockKey> {
+        let is_own = |fit: &Fit| {
+            let block = &self.blocks[fit.key];
+            block.origin == slot && block.busy_bytes() >= bytes
+        };
+        let own = || self.lists().flat_map(|list| self.fits(list, bytes).take(COMPARED)).filter(is_own);
+        own().nth(BACKLOG - 1).filter(|_| self.is_scarce(bytes)).and_then(|_| self.oldest(own()))
     }
 
     /// Cached blocks fragment a pool by up to a quarter, so a search merges them first. But merging every time
@@ -105,8 +177,17 @@ impl Pool {
         })
     }
 
+    /// Whether the block that holds `held` bytes would serve for `wanted`, with little to spare.
+    pub fn suits(&self, held: usize, wanted: usize) -> bool {
+        let (held, wanted) = (self.block_size(held), self.block_size(wanted));
+        held == wanted || !self.whole_objects && wanted < held && held / 2 < wanted
+    }
+
     /// Unfinished uses of free blocks that could hold `bytes`, a few for each list.
     pub fn uses_in_the_way(&self, bytes: usize) -> Vec<Point> {
+        if self.options.pass_through {
+            return Vec::new();
+        }
         let mut last = Frontier::default();
         for fit in self.lists().flat_map(|list| self.fits(list, bytes).take(TRIES)) {
             last.join(&self.blocks[fit.key].uses);

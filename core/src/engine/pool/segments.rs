@@ -1,8 +1,8 @@
 //! Decides how much to ask the driver for within the budget, and what to give back to it.
 
-use super::{Block, BlockKey, Pool};
+use super::{Block, BlockKey, Pool, Ticket};
 use crate::backend::RawMemory;
-use crate::engine::clock::{Frontier, Point};
+use crate::engine::clock::{Frontier, Point, Slot};
 use crate::engine::streams::Progress;
 use crate::options::GRANULE;
 
@@ -14,8 +14,8 @@ const GROWTH_SCALE: u128 = 12 << 20;
 impl Pool {
     /// The size of the free segments that are still in use, and the next use that each waits for.
     pub fn pending_segments(&self) -> (usize, Vec<Point>) {
-        let pending =
-            self.idle_segments.iter().map(|&key| &self.blocks[key]).filter(|block| !block.uses.is_empty());
+        let free = self.idle_segments.iter().chain(self.queue.condemned()).map(|&key| &self.blocks[key]);
+        let pending = free.filter(|block| !block.uses.is_empty());
         let bytes = pending.clone().map(|block| block.size).sum();
         let mut points: Vec<_> = pending.filter_map(|block| block.uses.points().next()).collect();
         points.sort_unstable();
@@ -26,10 +26,11 @@ impl Pool {
     /// Takes out the segments that are free and finished. `shrunk` must follow for each.
     pub(in crate::engine) fn shed(&mut self, progress: Progress<'_>) -> Vec<(RawMemory, usize)> {
         self.tidy(progress);
-        let keys: Vec<_> =
+        let mut keys: Vec<_> =
             self.idle_segments.iter().copied().filter(|&key| self.blocks[key].uses.is_empty()).collect();
+        keys.iter().for_each(|&key| self.unlist(key));
+        keys.extend(self.take_finished_condemned(progress));
         let shed = keys.into_iter().map(|key| {
-            self.unlist(key);
             let block = self.blocks.remove(key).expect("free keys are live");
             self.shrinking += block.size;
             (block.memory, block.size)
@@ -48,13 +49,25 @@ impl Pool {
         self.growing + self.shrinking > 0
     }
 
-    pub fn headroom(&self) -> usize {
-        self.options.budget - self.stats.reserved_bytes - self.growing
+    /// How much a request may add, beside what is promised to those ahead of it in the queue.
+    pub fn headroom(&self, ticket: Option<Ticket>) -> usize {
+        self.headroom_after(0, self.owed(ticket))
+    }
+
+    /// Whether there will be headroom for `bytes` once the free segments that are still in use have gone.
+    pub fn will_have_room(&self, bytes: usize, ticket: Option<Ticket>) -> bool {
+        let (pending, _) = self.pending_segments();
+        pending > 0 && self.headroom_after(pending, self.queue.promised(ticket)) >= bytes
+    }
+
+    pub(super) fn headroom_after(&self, freed: usize, promised: usize) -> usize {
+        (self.options.budget - (self.stats.reserved_bytes - freed) - self.growing).saturating_sub(promised)
     }
 
     /// The sizes to ask the driver for, best first, that would hold `bytes` and fit the budget.
-    pub fn growth_sizes(&self, bytes: usize) -> Vec<usize> {
-        let (least, size, room) = (bytes.next_multiple_of(GRANULE), self.block_size(bytes), self.headroom());
+    pub fn growth_sizes(&self, bytes: usize, ticket: Option<Ticket>) -> Vec<usize> {
+        let (least, size, room) =
+            (bytes.next_multiple_of(GRANULE), self.block_size(bytes), self.headroom(ticket));
         // A whole multiple of the request wastes nothing if more requests of this size follow.
         let step = (self.stats.reserved_bytes as u128 * GROWTH_SCALE).isqrt() as usize;
         let reach = step.max(LEAST_GROWTH).min(room);
@@ -97,6 +110,9 @@ impl Pool {
             before: None,
             after: None,
             uses,
+            busy: 0..0,
+            origin: Slot::default(),
+            stamp: 0,
             list: None,
         });
         if bytes == 0 {

@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 pub use cudarc::driver::sys::CUresult::*;
 pub use cudarc::driver::sys::*;
 
-pub const KERNELS: &str = concat!(include_str!("../../../libcuda/tests/kernels.ptx"), "\0");
+pub const KERNELS: &str = concat!(include_str!("../../../ptx/tests/kernels.ptx"), "\0");
 
 /// Makes calls that must succeed.
 macro_rules! ok {

@@ -63,7 +63,7 @@ fn a_kernel_that_cannot_be_analysed_is_counted_and_gets_lifetime_checks() {
     let reports =
         exec_each([(false, false), (false, true), (true, false), (true, true)], |(is_cubin, frees)| {
             let ([a, b], x, y) = (start(0), alloc(64), alloc(64));
-            let cubin = include_bytes!("../../../libcuda/tests/scale.cubin");
+            let cubin = include_bytes!("../../../ptx/tests/scale.cubin");
             let function = if is_cubin { function(cubin, c"scale") } else { kernel(c"scatter") };
             [a, b].into_iter().for_each(|stream| launch(stream, function, &[x, y, 0, 16]));
             if frees {

@@ -1,7 +1,7 @@
 //! Follows one thread down a kernel's text, once.
 
-use super::body::{Action, Body, Instruction, Operand};
-use super::values::{Type, Value};
+use crate::body::{Action, Body, Instruction, Operand};
+use crate::values::{Type, Value};
 
 /// Bytes of global memory that a thread loads or stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +41,7 @@ struct Thread<'a> {
 }
 
 /// `place` holds the values of `%tid`, `%ctaid`, `%ntid` and `%nctaid`.
-pub(super) fn follow(body: &Body, arguments: &[u8], place: [[u32; 3]; 4]) -> Trace {
+pub(crate) fn follow(body: &Body, arguments: &[u8], place: [[u32; 3]; 4]) -> Trace {
     let mut values = body.initial.clone();
     for (value, &number) in values.iter_mut().zip(place.as_flattened()) {
         *value = Value::Int(number.into());
@@ -103,7 +103,7 @@ impl Thread<'_> {
                 Value::Unknown => self.trace.has_unknowns = true,
                 Value::Own | Value::Parameter(_) => {}
             },
-            Action::Opaque => self.trace.has_unknowns = true,
+            Action::Opaque | Action::Share(_) => self.trace.has_unknowns = true,
             Action::Compute(..) | Action::Label(_) | Action::Other => {}
         }
         for (index, &variable) in instruction.results.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::values::{Type, Value};
+use crate::values::{Type, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -32,13 +32,24 @@ enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Operation {
+pub(crate) struct Operation {
     kind: Kind,
     input: Type,
     output: Type,
 }
 
 impl Operation {
+    /// The operand that an address passes through, with the one that may be added to it or taken from it.
+    pub fn address_operands(self) -> Option<(usize, Option<(usize, bool)>)> {
+        match self.kind {
+            Kind::Move => Some((0, None)),
+            Kind::Add => Some((0, Some((1, true)))),
+            Kind::Subtract => Some((0, Some((1, false)))),
+            Kind::Multiply { .. } => Some((2, None)),
+            _ => None,
+        }
+    }
+
     /// `parts` are the opcode and its suffixes, and `types` the types among those.
     pub fn parse(parts: &[&str], types: &[Type]) -> Option<Self> {
         let has = |suffix| parts.contains(&suffix);

@@ -1,7 +1,7 @@
 //! Splits PTX into words and marks.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Token<'a> {
+pub(crate) enum Token<'a> {
     /// A name, a number, a directive, or an opcode with all its suffixes.
     Word(&'a str),
     Mark(u8),
@@ -22,7 +22,7 @@ impl Token<'_> {
 }
 
 /// Leaves out comments, strings, and the debug directives that end with their line.
-pub(super) fn split(mut text: &str) -> Vec<Token<'_>> {
+pub(crate) fn split(mut text: &str) -> Vec<Token<'_>> {
     fn past<'a>(text: &'a str, end: &str) -> &'a str {
         text.split_once(end).map_or("", |(_, rest)| rest)
     }
@@ -59,7 +59,7 @@ fn word_len(text: &[u8]) -> usize {
 }
 
 /// Splits what follows an opening bracket into what it encloses and what comes after.
-pub(super) fn closing<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'t [Token<'a>], &'t [Token<'a>])> {
+pub(crate) fn closing<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'t [Token<'a>], &'t [Token<'a>])> {
     let mut depth = 1;
     let end = tokens.iter().position(|&token| {
         depth += nesting(token);
@@ -68,7 +68,7 @@ pub(super) fn closing<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(&'t [Token<'a>
     end.map(|end| (&tokens[..end], &tokens[end + 1..]))
 }
 
-pub(super) fn nesting(token: Token<'_>) -> isize {
+pub(crate) fn nesting(token: Token<'_>) -> isize {
     match token {
         Token::Mark(b'{' | b'(' | b'[') => 1,
         Token::Mark(b'}' | b')' | b']') => -1,

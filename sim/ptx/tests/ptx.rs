@@ -1,6 +1,6 @@
 //! The PTX reader, on what NVIDIA's compiler makes of `kernels.cu`.
 
-use tidelock_libcuda::ptx::{Module, Parameter};
+use tidelock_ptx::{Module, Parameter};
 
 const KERNELS: &str = include_str!("kernels.ptx");
 const X: u64 = 0x1_0000;

@@ -4,11 +4,15 @@
 //! out integer arithmetic, takes both sides of a branch that depends on data, and runs each loop body once.
 //! So it finds a few bytes that the kernel touches, and never its extent.
 //!
-//! Time and memory are linear in the text, whatever that holds.
+//! Time and memory are linear in the text, whatever that holds. This crate serves tidelock's others, and is not a
+//! stable interface.
+
+#![deny(unsafe_code)]
 
 mod arithmetic;
 mod body;
 mod declaration;
+mod stores;
 mod tokens;
 mod trace;
 mod values;
@@ -46,6 +50,17 @@ pub struct Parameter {
     pub len: usize,
 }
 
+/// What a parameter's type says of its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// An integer or an address.
+    Integer,
+    /// A floating-point number.
+    Float,
+    /// Nothing: it is bits, or several values.
+    Untyped,
+}
+
 /// An entry point.
 #[derive(Debug)]
 pub struct Kernel {
@@ -53,6 +68,8 @@ pub struct Kernel {
     pub name: String,
     /// Its parameters, in order.
     pub parameters: Vec<Parameter>,
+    /// The name and class of each.
+    pub declared: Vec<(String, Class)>,
     body: Body,
 }
 
@@ -68,8 +85,13 @@ impl Kernel {
         trace::follow(&self.body, arguments, [thread, block, threads, blocks])
     }
 
+    /// For each parameter, whether the code stores to an address that it has computed from it.
+    pub fn stores_through(&self) -> Vec<bool> {
+        stores::find(&self.body, &self.parameters)
+    }
+
     /// The static shared memory that its body declares.
-    pub(crate) fn shared_bytes(&self) -> usize {
+    pub fn shared_bytes(&self) -> usize {
         self.body.shared_bytes
     }
 }
@@ -117,8 +139,9 @@ impl Module {
             _ => (&[][..], rest),
         };
         let (mut parameters, mut offsets, mut end) = (Vec::new(), Vec::new(), 0usize);
+        let mut declared = Vec::new();
         for declaration in list.split(|&token| token == Token::Mark(b',')).filter(|part| !part.is_empty()) {
-            let Declaration { name, len, align } =
+            let Declaration { name, len, align, class } =
                 Declaration::parse(declaration).ok_or(Error("a parameter has no type or no name"))?;
             let offset = end.checked_next_multiple_of(align).unwrap_or(usize::MAX);
             end = offset.saturating_add(len);
@@ -127,6 +150,7 @@ impl Module {
             }
             parameters.push(Parameter { offset, len });
             offsets.push((name, offset));
+            declared.push((name.into(), class));
         }
         let start = rest.iter().position(|token| matches!(token, Token::Mark(b'{' | b';')));
         let start = start.ok_or(Error("an entry has no body"))?;
@@ -137,6 +161,7 @@ impl Module {
         self.kernels.push(Kernel {
             name: (*name).into(),
             parameters,
+            declared,
             body: Body::parse(code, &offsets, symbols),
         });
         Ok(rest)

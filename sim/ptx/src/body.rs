@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::arithmetic::Operation;
-use super::declaration::Declaration;
-use super::tokens::{Token, nesting};
-use super::values::{Type, Value, lanes};
+use crate::arithmetic::Operation;
+use crate::declaration::Declaration;
+use crate::tokens::{Token, nesting};
+use crate::values::{Type, Value, lanes};
 
 /// The names of a module's own variables.
-pub(super) type Symbols<'a> = HashSet<&'a str>;
+pub(crate) type Symbols<'a> = HashSet<&'a str>;
 
 /// The registers that place a thread in its launch. They are the first variables of every body.
 const SPECIAL: [&str; 12] = [
@@ -28,13 +28,13 @@ const SPECIAL: [&str; 12] = [
 
 /// A variable plus a constant.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Operand {
+pub(crate) struct Operand {
     pub variable: Option<usize>,
     pub constant: u64,
 }
 
 #[derive(Debug)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Label(usize),
     Branch(usize),
     Return,
@@ -45,6 +45,8 @@ pub(super) enum Action {
         len: usize,
         writes: bool,
     },
+    /// An atomic or volatile store, which is not followed.
+    Share(Operand),
     /// May touch global memory, in a way that is not followed.
     Opaque,
     /// Touches no memory that the host can name.
@@ -52,7 +54,7 @@ pub(super) enum Action {
 }
 
 #[derive(Debug)]
-pub(super) struct Instruction {
+pub(crate) struct Instruction {
     /// A predicate, and the value that it must have.
     pub guard: Option<(usize, bool)>,
     pub action: Action,
@@ -60,7 +62,7 @@ pub(super) struct Instruction {
 }
 
 #[derive(Debug)]
-pub(super) struct Body {
+pub(crate) struct Body {
     pub instructions: Vec<Instruction>,
     /// Each variable's value on entry. Labels are numbered among them.
     pub initial: Vec<Value>,
@@ -183,6 +185,10 @@ impl<'a> Parser<'_, 'a> {
             _ if has(&["shared", "local", "const", "param"]) && !has(&["global"]) => Action::Other,
             ("prefetch" | "prefetchu", ..) => Action::Other,
             // Atomic and volatile accesses are how kernels share memory on purpose.
+            ("atom" | "red", Some(address), _) => Action::Share(address),
+            ("st", Some(address), _) if has(&["volatile", "relaxed", "release", "mmio"]) => {
+                Action::Share(address)
+            }
             _ if has(&["volatile", "relaxed", "acquire", "release", "mmio"]) => Action::Opaque,
             (name @ ("ld" | "ldu" | "st"), Some(address), Some(kind)) => {
                 Action::Access { address, len: kind.bytes() * lanes, writes: name == "st" }

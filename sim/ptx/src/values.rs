@@ -2,7 +2,7 @@
 
 /// What is known of a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Value {
+pub(crate) enum Value {
     Unknown,
     Int(u64),
     /// The address of this byte of the arguments.
@@ -12,7 +12,7 @@ pub(super) enum Value {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Type {
+pub(crate) struct Type {
     pub bits: u32,
     pub signed: bool,
     pub is_integer: bool,
@@ -47,6 +47,6 @@ impl Type {
     }
 }
 
-pub(super) fn lanes(suffix: &str) -> Option<usize> {
+pub(crate) fn lanes(suffix: &str) -> Option<usize> {
     [("v2", 2), ("v4", 4), ("v8", 8)].iter().find(|pair| pair.0 == suffix).map(|pair| pair.1)
 }

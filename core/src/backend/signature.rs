@@ -1,0 +1,168 @@
+//! What a kernel takes, as far as its backend can tell, and the one check of a launch against that.
+//!
+//! The check refuses only what cannot be meant. Signedness is not compared, since PTX does not keep it, and
+//! bytes may stand for anything.
+
+use std::fmt;
+
+use super::{Argument, Mode};
+use crate::{Error, Result};
+
+/// A primitive number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Number {
+    /// An integer of this many bytes.
+    Integer(u8),
+    /// A floating-point number of this many bytes.
+    Float(u8),
+}
+
+impl Number {
+    /// By name, so that `T` needs no bound and `half` is no dependency. A name that is missed is just not checked.
+    #[inline(always)]
+    pub(crate) fn of<T>() -> Option<Self> {
+        match std::any::type_name::<T>() {
+            "f32" | "f64" | "half::binary16::f16" | "half::bfloat::bf16" => {
+                Some(Self::Float(size_of::<T>() as u8))
+            }
+            "u8" | "i8" | "u16" | "i16" | "u32" | "i32" | "u64" | "i64" | "usize" | "isize" => {
+                Some(Self::Integer(size_of::<T>() as u8))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether one is surely not meant to be read as the other. Half-precision numbers often travel as integers.
+    #[inline(always)]
+    fn clashes(ours: Option<Self>, theirs: Option<Self>) -> bool {
+        match (ours, theirs) {
+            _ if ours == theirs => false,
+            (None | Some(Self::Integer(1)), _) | (_, None | Some(Self::Integer(1))) => false,
+            (Some(Self::Float(4..)), _) | (_, Some(Self::Float(4..))) => true,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Integer(bytes) => write!(f, "{}-bit integer", u32::from(bytes) * 8),
+            Self::Float(bytes) => write!(f, "{}-bit float", u32::from(bytes) * 8),
+        }
+    }
+}
+
+/// What sort of argument a parameter takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Takes {
+    /// A buffer, or eight zero bytes for none.
+    Buffer,
+    /// A value, of this many bytes if that is known.
+    Value(Option<usize>),
+    /// An integer that may be an address: a buffer, or eight bytes that are no float.
+    Address,
+    /// A buffer, or any eight bytes.
+    EightBytes,
+    /// Something that a launch cannot pass, such as an image.
+    Nothing,
+    /// The backend cannot tell.
+    Anything,
+}
+
+/// One parameter of a kernel, from [`Backend::parameters`](super::Backend::parameters).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// How the kernel's source declares it, for messages.
+    pub declaration: String,
+    /// What it takes.
+    pub takes: Takes,
+    /// The type of the value, or of the buffer's elements, if that is known.
+    pub number: Option<Number>,
+    /// The kernel is known to write through it.
+    pub written: bool,
+}
+
+impl Parameter {
+    /// A parameter of which nothing else is known.
+    pub fn new(declaration: impl Into<String>, takes: Takes) -> Self {
+        Self { declaration: declaration.into(), takes, number: None, written: false }
+    }
+
+    #[inline(always)]
+    fn fits(&self, argument: &Argument<'_>, number: Option<Number>) -> bool {
+        match (*argument, self.takes) {
+            (Argument::Buffer(..), Takes::Buffer | Takes::Address | Takes::EightBytes) => {
+                !Number::clashes(self.number, number)
+            }
+            (Argument::Scalar(bytes), Takes::Value(size)) => {
+                size.is_none_or(|size| size == bytes.len()) && !Number::clashes(self.number, number)
+            }
+            (Argument::Scalar(bytes), Takes::Address) => bytes.len() == 8 && number != Some(Number::Float(8)),
+            (Argument::Scalar(bytes), Takes::Buffer) => bytes == [0; 8],
+            (Argument::Scalar(bytes), Takes::EightBytes) => bytes.len() == 8,
+            (_, takes) => takes == Takes::Anything,
+        }
+    }
+
+    #[inline(always)]
+    fn writes_read_only(&self, argument: &Argument<'_>) -> bool {
+        self.written && matches!(argument, Argument::Buffer(region, Mode::Read) if region.len > 0)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Signature(pub Vec<Parameter>);
+
+impl Signature {
+    /// `numbers` has the type of each argument's value or elements.
+    #[inline(always)]
+    pub fn check(&self, kernel: &str, args: &[Argument<'_>], numbers: &[Option<Number>]) -> Result<()> {
+        if args.len() != self.0.len() {
+            return Err(self.wrong_count(kernel, args.len()));
+        }
+        for (index, ((parameter, argument), &number)) in self.0.iter().zip(args).zip(numbers).enumerate() {
+            if !parameter.fits(argument, number) || parameter.writes_read_only(argument) {
+                return Err(self.mismatch(kernel, index, argument, number));
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn wrong_count(&self, kernel: &str, passed: usize) -> Error {
+        Error::invalid(format!(
+            "kernel `{kernel}` takes {} arguments, and the launch passed {passed}",
+            self.0.len()
+        ))
+    }
+
+    #[cold]
+    fn mismatch(&self, kernel: &str, index: usize, argument: &Argument<'_>, number: Option<Number>) -> Error {
+        let parameter = &self.0[index];
+        let problem = match (*argument, parameter.takes, number) {
+            (_, Takes::Nothing, _) => "is of a kind that a launch cannot pass".into(),
+            _ if parameter.fits(argument, number) => {
+                "is written by the kernel, and the launch declared `read()`: declare `write()` or `overwrite()`".into()
+            }
+            (Argument::Buffer(..), Takes::Value(_), _) => "takes a value, and the launch passed a buffer".into(),
+            (Argument::Scalar(_), Takes::Buffer, _) => "takes a buffer, and the launch passed a value".into(),
+            (Argument::Buffer(..), _, Some(number)) => {
+                format!("was passed a buffer of {number}s; if that is meant, say so with `untyped()`")
+            }
+            (Argument::Scalar(bytes), Takes::Value(Some(size)), _) if size != bytes.len() => {
+                format!("takes {size} bytes, and the launch passed {}", bytes.len())
+            }
+            (Argument::Scalar(bytes), Takes::Address | Takes::EightBytes, _) if bytes.len() != 8 => {
+                format!("takes 8 bytes, and the launch passed {}", bytes.len())
+            }
+            (.., number) => format!("was passed a {}", number.map_or("value".into(), |number| number.to_string())),
+        };
+        Error::invalid(format!(
+            "argument {index} of kernel `{kernel}` (`{}`) {problem}",
+            parameter.declaration
+        ))
+    }
+}
