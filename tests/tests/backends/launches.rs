@@ -1,6 +1,6 @@
 //! Unusual kernels and launches. One that cannot be built or called says why, and leaves the stream usable.
 
-use tidelock::{Arg, AsArg, Completion, ErrorKind, Grid, Kernel, Result};
+use tidelock::{Arg, AsArg, ErrorKind, Grid, Kernel};
 use tidelock_gpu::DriverError;
 use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario, standin};
 
@@ -12,7 +12,8 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(a_kernel_that_cannot_be_loaded).on(REAL),
         scenario!(a_build_error_carries_the_compilers_log).on(&[Kind::OpenCl, Kind::Gpu]),
-        scenario!(wrong_arguments_fail_only_that_launch).on(REAL),
+        scenario!(wrong_arguments_are_refused_at_the_call).on(REAL),
+        scenario!(opencl_checks_elements_and_lets_a_plain_pointer_be_read).on(&[Kind::OpenCl]),
         scenario!(forty_arguments_reach_the_kernel).on(REAL),
         scenario!(only_ptx_text_reaches_the_driver).on(Kind::CUDA),
         scenario!(static_shared_memory_counts_against_the_limit).on(Kind::CUDA),
@@ -40,25 +41,70 @@ fn a_build_error_carries_the_compilers_log(fixture: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn wrong_arguments_fail_only_that_launch(fixture: &Fixture) -> Outcome {
-    let stream = fixture.runtime()?.stream("stream")?;
-    let (scratch, grid) = (|| stream.upload([1u32]), Grid::linear(1));
-    let outcome = |launch: Result<Completion>| launch.and_then(|completion| completion.wait());
-    let good = scratch()?;
-    kernels::step(stream.op("before"), &good, 2, 0)?;
-    // SAFETY: The backends refuse both launches.
-    let (short, wide) = unsafe {
-        (
-            outcome(stream.launch(&kernels::STEP, grid, (scratch()?.write(), 1u32))),
-            outcome(stream.launch(&kernels::STEP, grid, (scratch()?.write(), 1u32, 2u64, 3u32))),
-        )
-    };
-    assert_fails(short, ErrorKind::InvalidArgument, "takes 4 arguments, and the launch passed 2");
-    assert!(wide.is_err_and(|error| error.to_string().contains("argument 2 of kernel `step_in_place`")));
-    kernels::step(stream.op("after"), &good, 2, 0)?;
-    assert_eq!(stream.download(&good)?.wait()?, [4]);
-    // The stream reports its first failure once.
-    assert!(stream.synchronize().is_err());
+fn wrong_arguments_are_refused_at_the_call(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (stream, grid) = (runtime.stream("stream")?, Grid::linear(1));
+    let x = stream.upload([1u32])?;
+    let (written, read, one) = (Arg::from(x.write()), Arg::from(x.read()), 1u32.as_arg());
+    let wrong: [(&[Arg<'_>], &str); 7] = [
+        (&[written, one], "kernel `step_in_place` takes 4 arguments, and the launch passed 2"),
+        (&[written, one, one, one, one], "and the launch passed 5"),
+        (&[written, one, 2u64.as_arg(), one], "takes 4 bytes, and the launch passed 8"),
+        (&[written, one, 2f32.as_arg(), one], "was passed a 32-bit float"),
+        (&[written, one, read, one], "takes a value, and the launch passed a buffer"),
+        (&[one, one, one, one], "argument 0 of kernel `step_in_place`"),
+        (&[read, one, one, one], "is written by the kernel, and the launch declared `read()`"),
+    ];
+    let before = runtime.stats().operations;
+    for (args, message) in wrong {
+        // SAFETY: The launch is refused.
+        assert_fails(
+            unsafe { stream.launch(&kernels::STEP, grid, args) },
+            ErrorKind::InvalidArgument,
+            message,
+        );
+    }
+    assert_eq!(runtime.stats().operations, before);
+    // SAFETY: These are the kernel's arguments, since signedness changes no bits.
+    unsafe { stream.launch(&kernels::STEP, grid, (x.write(), 1i32, 2i32, 3i32)) }?;
+    assert_eq!(stream.download(&x)?.wait()?, [5]);
+    Ok(stream.synchronize()?)
+}
+
+fn opencl_checks_elements_and_lets_a_plain_pointer_be_read(fixture: &Fixture) -> Outcome {
+    let source = "kernel void scale(global float *x, global float4 *y, float by) { y[0].x = x[0] * by; }
+                  kernel void shared(local float *tile) { tile[0] = 1; }";
+    let [scale, shared] = ["scale", "shared"].map(|name| Kernel::new(name).opencl(source));
+    let (stream, grid) = (fixture.runtime()?.stream("stream")?, Grid::new([1; 3], [1; 3]));
+    let (x, y) = (stream.upload([2f32])?, stream.upload([0f32; 4])?);
+    let (bits, doubles) = (stream.upload([3f32.to_bits()])?, stream.upload([0f64; 2])?);
+    // SAFETY: The launches that are not refused pass four bytes to read, sixteen to write and a float.
+    unsafe {
+        let refused = [
+            (
+                stream.launch(&scale, grid, (x.read(), y.write(), 2u32)),
+                "(`float by`) was passed a 32-bit integer",
+            ),
+            (stream.launch(&scale, grid, (bits.read(), y.write(), 2f32)), "a buffer of 32-bit integers"),
+            (stream.launch(&scale, grid, (x.read(), doubles.write(), 2f32)), "a buffer of 64-bit floats"),
+            (
+                stream.launch(&scale, grid, (x.read(), y.read(), 2f32)),
+                "(`float4* y`) is written by the kernel",
+            ),
+            (
+                stream.launch(&scale, grid, (1usize, y.write(), 2f32)),
+                "takes a buffer, and the launch passed a value",
+            ),
+            (stream.launch(&shared, grid, (y.write(),)), "a launch cannot pass"),
+        ];
+        refused
+            .into_iter()
+            .for_each(|(launch, message)| assert_fails(launch, ErrorKind::InvalidArgument, message));
+        stream.launch(&scale, grid, (x.read(), y.write(), 2f32))?;
+        assert_eq!(stream.download(&y)?.wait()?[0], 4.0);
+        stream.launch(&scale, grid, (bits.read().untyped(), y.write(), 2f32))?;
+    }
+    assert_eq!(stream.download(&y)?.wait()?[0], 6.0);
     Ok(())
 }
 

@@ -8,14 +8,18 @@ mod failure;
 mod futures;
 mod graphs;
 mod hazards;
+mod host_buffers;
 mod iree_allocation;
 mod iree_host_calls;
 mod iree_submissions;
 mod iree_timelines;
 mod lifetimes;
+mod loans;
 mod misuse;
 mod pools;
+mod residency;
 mod rmm;
+mod several_pools;
 mod snapshots;
 mod streams;
 mod stuck;
@@ -23,6 +27,7 @@ mod support;
 mod table;
 mod teardown;
 mod timelines;
+mod traces;
 mod transfers;
 mod xla;
 
@@ -36,20 +41,25 @@ fn main() -> std::process::ExitCode {
         futures::scenarios,
         graphs::scenarios,
         hazards::scenarios,
+        host_buffers::scenarios,
         iree_allocation::scenarios,
         iree_host_calls::scenarios,
         iree_submissions::scenarios,
         iree_timelines::scenarios,
         lifetimes::scenarios,
+        loans::scenarios,
         misuse::scenarios,
         pools::scenarios,
+        residency::scenarios,
         rmm::scenarios,
+        several_pools::scenarios,
         snapshots::scenarios,
         streams::scenarios,
         stuck::scenarios,
         table::scenarios,
         teardown::scenarios,
         timelines::scenarios,
+        traces::scenarios,
         transfers::scenarios,
         xla::scenarios,
     ];

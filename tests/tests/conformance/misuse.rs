@@ -199,13 +199,13 @@ fn empty_buffers_work_everywhere(fixture: &Fixture) -> Outcome {
     for work in [a.fill(&x, 1)?, b.copy(&x, &y)?, a.copy(&x, &x)?, kernels::add(b.op("add"), &x, &x, &y)?] {
         work.wait()?;
     }
-    assert_eq!(read(&a, &y)?, []);
+    assert_eq!(read(&a, &y)?, [0u32; 0]);
     let pinned = a.upload_pinned(runtime.pinned(0)?, &x)?.wait()?;
     assert!(b.download_pinned(&x, pinned)?.wait()?.is_empty());
     assert_eq!(x.export(&b)?.region().len, 0);
     let (promise, promised) = a.promise::<u32>(0)?;
     promise.finish()?;
-    assert_eq!(read(&b, &promised.donate()?)?, []);
+    assert_eq!(read(&b, &promised.donate()?)?, [0u32; 0]);
     assert_eq!(a.download(&a.upload([(); 5])?)?.wait()?, [(); 5]);
 
     let stats = runtime.stats();

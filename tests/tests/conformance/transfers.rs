@@ -14,6 +14,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_forgotten_transfer_never_gives_its_memory_away),
         scenario!(transfers_past_the_budget_still_arrive),
         scenario!(a_failed_transfer_returns_its_memory_to_the_pool),
+        scenario!(a_large_transfer_goes_in_chunks_and_acts_as_one).once(),
+        scenario!(half_precision_numbers_are_elements),
     ]
 }
 
@@ -121,5 +123,44 @@ fn a_failed_transfer_returns_its_memory_to_the_pool(fixture: &Fixture) -> Outcom
         assert_code(stream.download_pinned(&broken, runtime.pinned(WORDS)?)?.wait(), 1);
     }
     assert_eq!(runtime.pinned_stats().live_bytes, 0);
+    Ok(())
+}
+
+fn a_large_transfer_goes_in_chunks_and_acts_as_one(fixture: &Fixture) -> Outcome {
+    // Three-byte elements straddle the chunks.
+    let mut data = vec![[0u8; 3]; 1_500_000];
+    (0..=255).cycle().zip(data.iter_mut().step_by(997)).for_each(|(value, element)| *element = [value, 1, 2]);
+    let runtime = fixture.runtime()?;
+    let [up, down] = streams(&runtime, ["up", "down"]);
+    let [(start, go), (done, finished)] = timelines(&runtime, ["go", "done"]);
+    let x = up.alloc(data.len())?;
+    let uploaded = up.op("upload").wait(&go, 1).signal(&done, 1).upload_to(&data, &x)?;
+    let [waited, awaited] = [down.download(&x)?, down.download(&x)?];
+    assert_pending(&uploaded);
+    assert_stays_at(&finished, 0);
+    start.signal(1)?;
+    assert!(waited.wait()? == data && block_on(awaited)? == data);
+    assert_eq!((finished.value()?, runtime.stats().copies), (1, 9));
+
+    // A failure in the first chunk fails the whole.
+    let first = x.slice(..1)?;
+    up.op("fails").write(&first).run(|_| Err(code(3)))?;
+    let failed = down.download(&x)?;
+    assert_code(failed.completion().wait(), 3);
+    assert_code(failed.wait(), 3);
+    runtime.synchronize().unwrap_err();
+    assert_eq!(runtime.pinned_stats().live_bytes, 0);
+    Ok(())
+}
+
+fn half_precision_numbers_are_elements(fixture: &Fixture) -> Outcome {
+    use tidelock::{bf16, f16};
+    let stream = fixture.runtime()?.stream("stream")?;
+    let (x, y) = (stream.upload([f16::ONE, f16::PI])?, stream.alloc(3)?);
+    stream.fill(&y, bf16::E)?;
+    assert_eq!(
+        (stream.download(&x)?.wait()?, stream.download(&y)?.wait()?),
+        (vec![f16::ONE, f16::PI], vec![bf16::E; 3])
+    );
     Ok(())
 }
