@@ -102,9 +102,11 @@ impl<T> Future for AllocFuture<T> {
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
         let Self { stream, len, site, pending, place, .. } = self.get_mut();
         let request = stream.request::<T>(*len, site)?;
-        let polled = pending.poll_with(stream.core(), context.waker(), |locked| {
-            locked.try_alloc(request, Room::Dropped(None), place)
-        });
+        let polled =
+            pending.poll_with(stream.core(), context.waker(), |locked| locked.poll_alloc(request, place));
+        if place.must_spin(stream.core()) {
+            context.waker().wake_by_ref();
+        }
         polled.map_ok(|allocated| stream.wrap(allocated, *len))
     }
 }

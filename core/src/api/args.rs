@@ -31,9 +31,10 @@ impl<'a> Access<'a> {
         Self { only: Some(ranges), ..self }
     }
 
-    /// Passes the buffer to a parameter of any element type, for a kernel that means to reinterpret its bytes.
-    pub fn untyped(self) -> Self {
-        Self { number: None, ..self }
+    /// Skips the checks of a launch on this buffer's element type and constness: for a kernel that means to
+    /// reinterpret the bytes, or that has a store which this launch does not reach.
+    pub fn unchecked(self) -> Self {
+        Self { number: Number::UNCHECKED, ..self }
     }
 
     /// All the bytes that the operation is given, whichever of them it touches.

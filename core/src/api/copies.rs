@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use self::sealed::Key;
 use super::draft::Draft;
 use super::op::check_lengths;
 use crate::backend::Piece;
@@ -9,9 +10,13 @@ use crate::engine::{Repeatable, Task, Use};
 use crate::{Buffer, Completion, Error, HostBuffer, Op, Result, Stream};
 
 mod sealed {
+    /// Other crates cannot make one, and so cannot get a `Buffer` that lies on the host.
+    #[derive(Debug)]
+    pub struct Key(pub(super) ());
+
     pub trait CopySide<T> {
         #[doc(hidden)]
-        fn elements(&self) -> &crate::Buffer<T>;
+        fn elements(&self, key: Key) -> &crate::Buffer<T>;
     }
 }
 
@@ -21,20 +26,20 @@ pub trait CopySide<T>: sealed::CopySide<T> {}
 impl<T, S: sealed::CopySide<T>> CopySide<T> for S {}
 
 impl<T> sealed::CopySide<T> for Buffer<T> {
-    fn elements(&self) -> &Buffer<T> {
+    fn elements(&self, _: Key) -> &Buffer<T> {
         self
     }
 }
 
 impl<T> sealed::CopySide<T> for HostBuffer<T> {
-    fn elements(&self) -> &Buffer<T> {
+    fn elements(&self, _: Key) -> &Buffer<T> {
         &self.0
     }
 }
 
 impl<T, S: sealed::CopySide<T>> sealed::CopySide<T> for &S {
-    fn elements(&self) -> &Buffer<T> {
-        (**self).elements()
+    fn elements(&self, key: Key) -> &Buffer<T> {
+        (**self).elements(key)
     }
 }
 
@@ -93,7 +98,9 @@ impl Op<'_> {
         let pairs: Vec<_> = pairs.into_iter().collect();
         self.finish(|draft| {
             let first = draft.uses.len();
-            pairs.iter().try_for_each(|(from, to)| draft.add_copy(first, from.elements(), to.elements()))?;
+            pairs.iter().try_for_each(|(from, to)| {
+                draft.add_copy(first, from.elements(Key(())), to.elements(Key(())))
+            })?;
             check_independent(&draft.uses[first..])?;
             let pieces: Vec<_> = draft.uses[first..]
                 .chunks(2)

@@ -165,7 +165,8 @@ impl<T> Resident<T> {
     }
 
     /// Brings the elements to the device, and gives them as an ordinary buffer, for copies, fills, closures and
-    /// graphs. They are not evicted while that buffer, or a clone or slice of it, lives.
+    /// graphs. They are not evicted while that buffer, or a clone or slice of it, lives. Writes through it
+    /// after the resident buffer has been dropped do not reach the home.
     pub fn buffer(&self) -> Result<Buffer<T>> {
         let ResidentHandle { pool, key } = &*self.handle;
         let wanted = [Wanted { key: *key, contents: true }];

@@ -18,6 +18,9 @@ pub enum Number {
 }
 
 impl Number {
+    /// Stands for the elements of a buffer whose access is not to be checked.
+    pub(crate) const UNCHECKED: Option<Self> = Some(Self::Integer(0));
+
     /// By name, so that `T` needs no bound and `half` is no dependency. A name that is missed is just not checked.
     #[inline(always)]
     pub(crate) fn of<T>() -> Option<Self> {
@@ -37,7 +40,7 @@ impl Number {
     fn clashes(ours: Option<Self>, theirs: Option<Self>) -> bool {
         match (ours, theirs) {
             _ if ours == theirs => false,
-            (None | Some(Self::Integer(1)), _) | (_, None | Some(Self::Integer(1))) => false,
+            (None | Some(Self::Integer(1)), _) | (_, None | Some(Self::Integer(0 | 1))) => false,
             (Some(Self::Float(4..)), _) | (_, Some(Self::Float(4..))) => true,
             _ => false,
         }
@@ -57,7 +60,7 @@ impl fmt::Display for Number {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Takes {
-    /// A buffer, or eight zero bytes for none.
+    /// A buffer, eight zero bytes for none, or the driver's own handle as eight bytes that are no number.
     Buffer,
     /// A value, of this many bytes if that is known.
     Value(Option<usize>),
@@ -65,7 +68,7 @@ pub enum Takes {
     Address,
     /// A buffer, or any eight bytes.
     EightBytes,
-    /// Something that a launch cannot pass, such as an image.
+    /// Something that is no buffer, such as an image. Only the driver's own handle will do.
     Nothing,
     /// The backend cannot tell.
     Anything,
@@ -101,15 +104,18 @@ impl Parameter {
                 size.is_none_or(|size| size == bytes.len()) && !Number::clashes(self.number, number)
             }
             (Argument::Scalar(bytes), Takes::Address) => bytes.len() == 8 && number != Some(Number::Float(8)),
-            (Argument::Scalar(bytes), Takes::Buffer) => bytes == [0; 8],
+            (Argument::Scalar(bytes), Takes::Buffer) if bytes == [0; 8] => true,
+            (Argument::Scalar(bytes), Takes::Buffer | Takes::Nothing) => bytes.len() == 8 && number.is_none(),
             (Argument::Scalar(bytes), Takes::EightBytes) => bytes.len() == 8,
             (_, takes) => takes == Takes::Anything,
         }
     }
 
     #[inline(always)]
-    fn writes_read_only(&self, argument: &Argument<'_>) -> bool {
-        self.written && matches!(argument, Argument::Buffer(region, Mode::Read) if region.len > 0)
+    fn writes_read_only(&self, argument: &Argument<'_>, number: Option<Number>) -> bool {
+        self.written
+            && number != Number::UNCHECKED
+            && matches!(argument, Argument::Buffer(region, Mode::Read) if region.len > 0)
     }
 }
 
@@ -124,7 +130,7 @@ impl Signature {
             return Err(self.wrong_count(kernel, args.len()));
         }
         for (index, ((parameter, argument), &number)) in self.0.iter().zip(args).zip(numbers).enumerate() {
-            if !parameter.fits(argument, number) || parameter.writes_read_only(argument) {
+            if !parameter.fits(argument, number) || parameter.writes_read_only(argument, number) {
                 return Err(self.mismatch(kernel, index, argument, number));
             }
         }
@@ -145,12 +151,12 @@ impl Signature {
         let problem = match (*argument, parameter.takes, number) {
             (_, Takes::Nothing, _) => "is of a kind that a launch cannot pass".into(),
             _ if parameter.fits(argument, number) => {
-                "is written by the kernel, and the launch declared `read()`: declare `write()` or `overwrite()`".into()
+                "is written by the kernel, and the launch declared `read()`: declare `write()` or `overwrite()`, or add `unchecked()` if this launch writes nothing there".into()
             }
             (Argument::Buffer(..), Takes::Value(_), _) => "takes a value, and the launch passed a buffer".into(),
             (Argument::Scalar(_), Takes::Buffer, _) => "takes a buffer, and the launch passed a value".into(),
             (Argument::Buffer(..), _, Some(number)) => {
-                format!("was passed a buffer of {number}s; if that is meant, say so with `untyped()`")
+                format!("was passed a buffer of {number}s; if that is meant, say so with `unchecked()`")
             }
             (Argument::Scalar(bytes), Takes::Value(Some(size)), _) if size != bytes.len() => {
                 format!("takes {size} bytes, and the launch passed {}", bytes.len())

@@ -16,7 +16,7 @@ const RANK_STEP: u32 = 0x9e37_79b9;
 /// A buffer's work has probably ended once this many times the incoming size has been loaded since its use.
 const LOADS_AHEAD: u64 = 2;
 /// This many of the lowest ranks are searched for a buffer whose memory suits the incoming one as it is.
-const CANDIDATES: usize = 16;
+const CANDIDATES: usize = 256;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -86,16 +86,16 @@ impl<K: Key> Eviction<K> {
         self.entries.remove(key);
     }
 
-    /// The buffer to evict, among those that `may_go`. `suits` says if a buffer of some size leaves a fitting block.
+    /// The buffer to evict, among those that `may_go`. `waste` says how badly the block of a buffer of some size suits.
     pub fn victim(
         &self,
         incoming: Incoming,
         may_go: impl Fn(K) -> bool,
-        suits: impl Fn(usize) -> bool,
+        waste: impl Fn(usize) -> usize,
     ) -> Option<K> {
         let by_use = || self.by_use.values().copied().filter(|&key| may_go(key));
-        let oldest = by_use().next()?;
-        if self.entries[oldest].used_at < incoming.last_use && !self.entries[oldest].awaited {
+        let mut stale = by_use().take_while(|&key| self.entries[key].used_at < incoming.last_use);
+        if let Some(oldest) = stale.find(|&key| incoming.urgent || !self.entries[key].awaited) {
             return Some(oldest);
         }
         let has_rested = |&key: &K| {
@@ -104,11 +104,11 @@ impl<K: Key> Eviction<K> {
                 && self.loaded - entry.loaded_at >= LOADS_AHEAD * incoming.bytes as u64
                 && may_go(key)
         };
-        let mut lowest = self.by_rank.iter().map(|&(_, key)| key).filter(has_rested).take(CANDIDATES);
-        let first = lowest.clone().next();
-        lowest
-            .find(|&key| suits(self.entries[key].bytes))
-            .or(first)
+        let lowest = self.by_rank.iter().map(|&(_, key)| key).filter(has_rested).take(CANDIDATES);
+        let waste = |key: &K| waste(self.entries[*key].bytes);
+        let exact = lowest.clone().find(|key| waste(key) == 0);
+        exact
+            .or_else(|| lowest.min_by_key(waste))
             .or_else(|| by_use().find(|&key| !self.entries[key].awaited))
             .or_else(|| incoming.urgent.then(|| by_use().next_back())?)
     }

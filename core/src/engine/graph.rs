@@ -91,6 +91,9 @@ impl Engine {
         self.needs_attention = true;
         let outcome = Outcome::default();
         let stream = &mut self.streams[slot.index()];
+        if uses.iter().any(|used| self.buffers[used.buffer].resident) {
+            stream.last_resident_user = point.position();
+        }
         stream.held.push_back(Held {
             label,
             uses: uses.to_vec(),

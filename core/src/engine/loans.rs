@@ -26,8 +26,11 @@ pub(super) struct Loans {
 
 impl Loans {
     fn conflict(&self, range: Range<usize>, writes: bool) -> Option<Borrower> {
+        if range.is_empty() {
+            return None;
+        }
         let conflicts = |(lent, exclusive, _): &&(Range<usize>, bool, _)| {
-            (writes || *exclusive) && lent.start < range.end && range.start < lent.end
+            (writes || *exclusive) && lent.start.max(range.start) < lent.end.min(range.end)
         };
         let guard = self.guards.iter().find(conflicts).map(|&(.., borrower)| borrower);
         guard.or_else(|| self.homes.overlapping(range.clone()).next().map(|_| Borrower::Resident))

@@ -88,7 +88,9 @@ impl Engine {
 
     /// The driver has freed a segment.
     pub fn finish_shrinking(&mut self, key: PoolKey, bytes: usize) {
-        self.pools[key].shrunk(bytes);
+        let (pool, progress) = self.pool_at_work(key);
+        pool.shrunk(bytes);
+        pool.serve(progress);
         self.remove_pool_if_spent(key);
         self.memory_changed();
     }
@@ -106,6 +108,12 @@ impl Engine {
     pub fn join_queue(&mut self, pool: PoolKey, slot: Slot, bytes: usize, patient: bool) -> Ticket {
         let (pool, progress) = self.pool_at_work(pool);
         pool.join(bytes, slot, patient, progress)
+    }
+
+    pub fn end_pause(&mut self, pool: PoolKey) {
+        let (pool, progress) = self.pool_at_work(pool);
+        pool.end_pause(progress);
+        self.memory_changed();
     }
 
     pub(super) fn dismiss_all_waiters(&mut self) {

@@ -8,6 +8,7 @@
 
 use slotmap::{SecondaryMap, SlotMap, new_key_type};
 
+use super::buffers::{Buffer, Storage};
 use super::clock::{Frontier, Point, Slot};
 use super::eviction::{Eviction, Incoming};
 use super::{Borrower, BufferKey, Engine, Label, PoolKey, Repeatable, Task, ThreadToken, Turn, Use};
@@ -189,7 +190,11 @@ impl Engine {
             return;
         };
         if write_back && shares_home && home.is_some_and(|home| self.buffers[home.buffer].refs > 1) {
-            self.write_back(pool, &[key]);
+            // If its last write is held, it waits there, and does not hold up the pool's other write-backs.
+            let copy = self.residency.residents[key].copy;
+            let writers = copy.iter().flat_map(|copy| self.host_conflicts(&copy.whole(Mode::Read)));
+            let held = writers.filter(|&point| !self.is_issued(point)).map(Point::slot).min();
+            self.write_back(pool, held.unwrap_or(self.residency.shelves[pool].write_backs), &[key]);
         }
         self.drop_copy(key);
         self.residency.shelves[pool].eviction.forget(key);
@@ -251,7 +256,7 @@ impl Engine {
         }
     }
 
-    fn write_back(&mut self, pool: PoolKey, keys: &[ResidentKey]) {
+    fn write_back(&mut self, pool: PoolKey, slot: Slot, keys: &[ResidentKey]) {
         let dirty = |&key: &ResidentKey| {
             let Resident { home: Some(home), copy: Some(copy), .. } = self.residency.residents[key] else {
                 return None;
@@ -260,7 +265,7 @@ impl Engine {
         };
         let moves: Vec<_> = keys.iter().filter_map(dirty).collect();
         for batch in moves.chunks(self.batch_size()) {
-            self.submit_moves("write back", self.residency.shelves[pool].write_backs, batch);
+            self.submit_moves("write back", slot, batch);
         }
         self.pools[pool].stats.written_back_bytes +=
             moves.iter().map(|(.., to)| to.region.len as u64).sum::<u64>();
@@ -313,11 +318,11 @@ impl Engine {
                 self.buffers[copy.buffer].refs == 1 && (which == Evictable::Any || self.is_idle(copy))
             })
         };
-        let suits = |size| self.pools[pool].suits(size, bytes);
+        let waste = |size| self.pools[pool].waste(size, bytes);
         let (mut victims, mut freed) = (std::collections::BTreeSet::new(), 0);
         while freed < wanted
             && let Some(key) =
-                shelf.eviction.victim(incoming, |key| may_go(key) && !victims.contains(&key), suits)
+                shelf.eviction.victim(incoming, |key| may_go(key) && !victims.contains(&key), waste)
         {
             freed += self.residency.residents[key].bytes;
             victims.insert(key);
@@ -352,8 +357,35 @@ impl Engine {
 
     /// Evicts what `victims` has just chosen. None of them needs a home.
     pub fn evict(&mut self, pool: PoolKey, victims: &[ResidentKey]) {
-        self.write_back(pool, victims);
+        self.write_back(pool, self.residency.shelves[pool].write_backs, victims);
         victims.iter().for_each(|&key| self.drop_copy(key));
+    }
+
+    /// Unissued operations that keep some of a pool's resident memory, and that need no signal to go on. In place of
+    /// one that is behind other work, it gives the first of that.
+    pub fn holders_that_will_move(&self, pool: PoolKey) -> Vec<Point> {
+        let is_of_pool = |buffer: &Buffer| {
+            buffer.resident && matches!(buffer.storage, Storage::Block(owner, _) if owner == pool)
+        };
+        let holds = |&slot: &Slot| {
+            let stream = &self.streams[slot.index()];
+            stream.last_resident_user > stream.issued
+                && matches!(stream.turn, Turn::Issuing | Turn::Running(_))
+                || stream
+                    .held
+                    .iter()
+                    .flat_map(|held| &held.uses)
+                    .any(|used| is_of_pool(&self.buffers[used.buffer]))
+        };
+        let first = |slot: Slot| {
+            let ahead = |&slot: &Slot| {
+                if let Turn::Behind(point) = self.turn(slot) { Some(point.slot()) } else { None }
+            };
+            let first = std::iter::successors(Some(slot), ahead).take(self.streams.len()).last()?;
+            let moves = !matches!(self.turn(first), Turn::Clear | Turn::Gated | Turn::Behind(_));
+            moves.then(|| first.at(self.last_issued(first).position() + 1))
+        };
+        self.slots().filter(holds).filter_map(first).collect()
     }
 
     /// The last moves of a pool's that hold memory until they are issued, and will be without a signal.

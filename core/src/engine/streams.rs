@@ -65,6 +65,8 @@ pub(super) struct Stream {
     /// It is among the engine's suspects.
     pub suspected: bool,
     pub held: VecDeque<Held>,
+    /// The last position that was held with a resident buffer's copy among its uses.
+    pub last_resident_user: u64,
     /// Other streams that are `Behind` a position here.
     pub followers: BinaryHeap<Reverse<(u64, Slot)>>,
 
@@ -102,6 +104,7 @@ impl Stream {
             watched: false,
             suspected: false,
             held: VecDeque::new(),
+            last_resident_user: 0,
             followers: BinaryHeap::new(),
             marks: VecDeque::new(),
             marked: position,

@@ -24,6 +24,14 @@ pub(crate) struct Helpers {
     watching: bool,
     /// The last handle is gone.
     pub orphaned: bool,
+    /// When the futures that wait for memory should look again.
+    alarm: Option<Instant>,
+}
+
+impl Helpers {
+    pub(super) fn set_alarm(&mut self, time: Instant) {
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
 }
 
 impl Locked<'_> {
@@ -70,6 +78,9 @@ impl Locked<'_> {
         let mut quiet_since = Instant::now();
         while !self.helpers_may_leave() {
             let epoch = self.engine.epoch;
+            if self.helpers.alarm.take_if(|alarm| *alarm <= Instant::now()).is_some() {
+                self.engine.memory_changed();
+            }
             let mut wants = Wants::default();
             if !self.do_one_job() && !self.helpers.watching {
                 self.engine.want_room(&mut wants);
@@ -85,7 +96,9 @@ impl Locked<'_> {
             self.announce_before_sleep();
             self.helpers.watching |= watches;
             self.helpers.asleep += 1;
-            self.sleep_on(&shared.background, watches.then(|| nap(quiet_since.elapsed())));
+            let alarm = self.helpers.alarm.map(|alarm| alarm.saturating_duration_since(Instant::now()));
+            let poll = watches.then(|| nap(quiet_since.elapsed()));
+            self.sleep_on(&shared.background, poll.into_iter().chain(alarm).min());
             self.helpers.asleep -= 1;
             self.helpers.watching &= !watches;
         }

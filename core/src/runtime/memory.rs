@@ -1,12 +1,12 @@
 //! Gets device memory for a request: from the pool, from the driver, or by waiting for what is being freed.
 
 use std::fmt::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::log::Action;
 use super::residency::Eviction;
 use super::wait::Stopwatch;
-use super::{Locked, Patience, reap_orphans};
+use super::{Locked, Patience, Shared, reap_orphans};
 use crate::backend::{RawMemory, Region};
 use crate::engine::{BlockKey, BufferKey, Engine, Point, PoolKey, Search, Slot, Storage, Ticket, Wants};
 use crate::error::Site;
@@ -47,15 +47,24 @@ pub(crate) type Allocated = (BufferKey, Region);
 
 /// A request's place in its pool's queue, if it has had to wait. One that gives up must `leave`.
 #[derive(Debug, Default)]
-pub(crate) struct Place(Option<(PoolKey, Ticket)>);
+pub(crate) struct Place {
+    queued: Option<(PoolKey, Ticket)>,
+    /// When a future began to give way to an older request, and its polls since then.
+    paused: Option<(Instant, u32)>,
+}
 
 impl Place {
     fn ticket(&self) -> Option<Ticket> {
-        self.0.map(|(_, ticket)| ticket)
+        self.queued.map(|(_, ticket)| ticket)
+    }
+
+    /// Whether its future must wake itself, since nothing else will.
+    pub fn must_spin(&self, shared: &Shared) -> bool {
+        self.paused.is_some() && shared.simulated
     }
 
     pub fn leave(&mut self, locked: &mut Locked<'_>) {
-        if let Some((pool, ticket)) = self.0.take() {
+        if let Some((pool, ticket)) = self.queued.take() {
             locked.engine.leave_queue(pool, ticket);
         }
     }
@@ -94,7 +103,14 @@ impl Locked<'_> {
                 Ok(allocated) => return Ok(allocated),
                 Err(wants) => wants,
             };
+            let pause = self.pause_of(request, room, &place);
+            let patience =
+                pause.map_or(patience, |pause| Patience::at_most(pause.min(timeout.unwrap_or(pause))));
             if let Err(error) = self.wait_for_memory(&wants.points, patience, &mut watch) {
+                if pause.is_some() && error.kind() == ErrorKind::Timeout {
+                    self.engine.end_pause(request.pool);
+                    continue;
+                }
                 place.leave(self);
                 return Err(match error.kind() {
                     ErrorKind::Timeout => {
@@ -103,6 +119,34 @@ impl Locked<'_> {
                     _ => error,
                 });
             }
+        }
+    }
+
+    fn pause_of(&self, request: Request, room: Room, place: &Place) -> Option<Duration> {
+        self.engine.pools[request.pool].pause(place.ticket()).filter(|_| matches!(room, Room::Dropped(_)))
+    }
+
+    /// As `try_alloc`, for a future. A helper wakes it at the end of a pause. A simulation has none, so there the
+    /// future wakes itself, and a poll counts as a millisecond.
+    pub fn poll_alloc(&mut self, request: Request, place: &mut Place) -> Result<Result<Allocated, Wants>> {
+        loop {
+            let attempt = self.try_alloc(request, Room::Dropped(None), place);
+            let waits = matches!(attempt, Ok(Err(_)));
+            let Some(pause) = waits.then(|| self.pause_of(request, Room::Dropped(None), place)).flatten()
+            else {
+                place.paused = None;
+                return attempt;
+            };
+            let (since, polls) = place.paused.get_or_insert((Instant::now(), 0));
+            *polls += 1;
+            if pause
+                > if self.shared.simulated { Duration::from_millis((*polls).into()) } else { since.elapsed() }
+            {
+                self.helpers.set_alarm(*since + pause);
+                return attempt;
+            }
+            place.paused = None;
+            self.engine.end_pause(request.pool);
         }
     }
 
@@ -126,7 +170,7 @@ impl Locked<'_> {
     }
 
     /// Allocates, fails, or says what to wait for before trying again. In that case it keeps a place in the queue.
-    pub fn try_alloc(
+    fn try_alloc(
         &mut self,
         request: Request,
         room: Room,
@@ -140,7 +184,7 @@ impl Locked<'_> {
             };
             let Request { pool, slot, bytes, .. } = request;
             let Some(ticket) = place.ticket() else {
-                place.0 = Some((pool, self.engine.join_queue(pool, slot, bytes, room != Room::Freed)));
+                place.queued = Some((pool, self.engine.join_queue(pool, slot, bytes, room != Room::Freed)));
                 continue;
             };
             // It may have been served while the attempt was without the lock.
@@ -280,6 +324,18 @@ impl Locked<'_> {
         self.engine.pools[pool]
             .initial_size()
             .map_or(Ok(()), |size| self.add_segment(pool, size, 0).map(drop))
+    }
+
+    /// Swaps a pool's idle segments for one of `size` bytes, if its blocks can share one and there is room.
+    pub(super) fn regrow(&mut self, pool: PoolKey, size: usize) -> Result<()> {
+        self.check_open()?;
+        self.engine.shed_segments(pool);
+        self.run_chores();
+        self.check_open()?;
+        if !self.engine.pools[pool].splits() || size > self.engine.pools[pool].headroom(None) {
+            return Ok(());
+        }
+        self.add_segment(pool, size, 0).map(drop)
     }
 
     /// Asks the driver for `size` bytes, and takes a block for `bytes` of them, unless that is zero.

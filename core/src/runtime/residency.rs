@@ -4,6 +4,7 @@ use super::memory::Allocated;
 use super::wait::Stopwatch;
 use super::{Locked, Patience, Request, Room};
 use crate::engine::{Evictable, Point, PoolKey, Purpose, ResidentKey};
+use crate::options::GRANULE;
 use crate::sync::{in_user_code, this_thread};
 use crate::{ErrorKind, Result};
 
@@ -59,6 +60,10 @@ impl Locked<'_> {
             if purpose == Purpose::Prefetch {
                 return Ok(Vec::new());
             }
+            // The fetcher may be waiting for the buffers of the closure that this thread is in.
+            if in_user_code() {
+                return self.find_memory(pool, wanted, purpose);
+            }
             self.wait_for_memory(&[], Patience::HOST, &mut Stopwatch::default())?;
             self.check_open()?;
         }
@@ -69,19 +74,42 @@ impl Locked<'_> {
         if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
             && self.check_open().is_ok()
             && wanted.len() > 1
-            && self.bytes_of(wanted.iter()) <= self.engine.pools[pool].budget()
+            && let bytes = self.bytes_of(wanted.iter())
+            && bytes <= self.engine.pools[pool].budget()
         {
             found = self
                 .evict(pool, 1, usize::MAX, Evictable::Any)
-                .and_then(|_| self.find_memory(pool, wanted, purpose));
+                .and_then(|_| self.wait_for_freed(pool))
+                .and_then(|()| self.regrow(pool, bytes))
+                .and_then(|()| self.find_memory(pool, wanted, purpose));
         }
         self.engine.residency.set_fetcher(pool, outer);
         self.engine.memory_changed();
         found
     }
 
+    /// Waits until what a pool has freed is idle, and so lies in as few pieces as it can.
+    fn wait_for_freed(&mut self, pool: PoolKey) -> Result<()> {
+        let mut points = self.engine.unissued_moves(pool);
+        loop {
+            let is_last = points.is_empty();
+            points.extend(self.engine.pools[pool].uses_of_freed());
+            self.wait(Patience::HOST, |state, wants| {
+                wants.points.extend(points.iter().copied().filter(|&point| !state.engine.is_finished(point)));
+                wants.points.is_empty().then_some(())
+            })?;
+            self.check_open()?;
+            if is_last {
+                return Ok(());
+            }
+            points = self.engine.unissued_moves(pool);
+        }
+    }
+
     fn bytes_of<'a>(&self, wanted: impl Iterator<Item = &'a Wanted>) -> usize {
-        wanted.map(|each| self.engine.residency.request_of(each.key).0).fold(0, usize::saturating_add)
+        wanted
+            .map(|each| self.engine.residency.request_of(each.key).0.next_multiple_of(GRANULE))
+            .fold(0, usize::saturating_add)
     }
 
     fn find_memory(
@@ -152,8 +180,12 @@ impl Locked<'_> {
             return Ok(Eviction::Done);
         }
         // From inside a closure, the operation that is about to let go of its buffers may be this thread's own.
-        let soon = self.engine.residency.has_fetched_operations(pool) && !in_user_code();
-        Ok(if soon { Eviction::Soon(Vec::new()) } else { Eviction::Impossible })
+        if in_user_code() {
+            return Ok(Eviction::Impossible);
+        }
+        let holders = self.engine.holders_that_will_move(pool);
+        let soon = !holders.is_empty() || self.engine.residency.has_fetched_operations(pool);
+        Ok(if soon { Eviction::Soon(holders) } else { Eviction::Impossible })
     }
 
     /// Evicts at least `wanted` bytes if it can, for requests of `bytes` each. Says if anything has changed.

@@ -39,6 +39,8 @@ impl Locked<'_> {
             && let Some(mut writer) = open.writer.take()
         {
             let (text, what) = (std::mem::take(&mut open.queued), open.what);
+            // Shutdown waits for this, since it needs the writer for the rest.
+            self.begin_call();
             let written = self.unlocked(|| {
                 user_code(|| {
                     let written = writer.write_all(text.as_bytes()).and_then(|()| writer.flush());
@@ -46,6 +48,7 @@ impl Locked<'_> {
                     Ok(writer)
                 })
             });
+            self.end_call();
             let open = sink(self).expect("a sink is never removed");
             match written {
                 Ok(writer) => open.writer = Some(writer),

@@ -52,6 +52,7 @@ mod tests {
             .param .b64 any,
             .param .align 8 .b8 pair[24]
         ) { ret; }
+        .entry textured(.param .texref image) { ret; }
         .entry empty() { ret; }";
 
     #[test]

@@ -22,7 +22,9 @@ pub(super) fn parameters(kernel: cl_kernel, source: &str, name: &str) -> Result<
         let (number, bytes) = primitive(kind.trim_end_matches(['*', ' '])).unzip();
         let takes = match ask(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?.to_uint() {
             CL_KERNEL_ARG_ADDRESS_PRIVATE => Takes::Value(bytes),
-            CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT if !kind.starts_with("image") => {
+            CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT
+                if kind.trim_end().ends_with('*') || !kind.starts_with("image") =>
+            {
                 Takes::Buffer
             }
             _ => Takes::Nothing,

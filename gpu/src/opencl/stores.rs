@@ -108,8 +108,13 @@ impl<'a> Source<'a> {
 
     /// Whether the `*` at this place follows no operand, and so is no product.
     fn dereferences(&self, place: usize) -> bool {
-        let previous = self.before(place);
-        self.at(place) == "*" && (previous == "else" || !is_word(previous) && previous != "]")
+        let stepped = matches!(self.before(place), "++" | "--");
+        let previous = self.before(place - usize::from(stepped));
+        // After a comma, `*p = q` most often declares `p`.
+        let declares = previous == "," && self.at(place + 2) == "=";
+        let is_operand =
+            is_word(previous) && previous != "else" || previous == "]" || stepped && previous == ")";
+        self.at(place) == "*" && !is_operand && !declares
     }
 
     /// Whether an expression is one of `pointers`, perhaps cast or with an offset, or the address of an element.
@@ -220,9 +225,15 @@ impl<'a> Source<'a> {
 }
 
 fn built_in_stores(name: &str, argument: usize) -> bool {
+    const ATOMICS: [&str; 13] = [
+        "add", "sub", "xchg", "inc", "dec", "cmpxchg", "min", "max", "and", "or", "xor", "store", "exchange",
+    ];
     match argument {
-        0 if name.starts_with("atom") && name.contains('_') => !name.starts_with("atomic_load"),
-        0 => name.starts_with("async_work_group"),
+        0 => {
+            let operation = name.strip_prefix("atomic_").or(name.strip_prefix("atom_")).unwrap_or_default();
+            let operation = operation.trim_start_matches("fetch_").trim_end_matches("_explicit");
+            ATOMICS.contains(&operation) || name.starts_with("async_work_group")
+        }
         2 => name.starts_with("vstore"),
         _ => false,
     }
@@ -250,6 +261,8 @@ mod tests {
             "if (i) *x = 1; ",
             "*(x + i) = 1;",
             "*x++ = 1;",
+            "++*x;",
+            "global float *o = y, *p = x + i; *p = 0;",
             "x[i].s0 = 1;",
             "x->field[2] <<= 1;",
             "((global int *)x)[i] = 1;",
@@ -286,6 +299,9 @@ mod tests {
             "put(get(x), y);",
             "vstore4(vload4(i, x), i, y);",
             "atomic_load(x);",
+            "y[0] = atom_mass(x);",
+            "y[0] = n++ * x[0];",
+            "{ global float *p = x + i; } { global float *o = y, *p = x + i; o[0] = *p; }",
             "x = x + 1;",
             "x++;",
             "global float *x = y; x[0] = 1;",

@@ -27,7 +27,8 @@ impl<'a> Declaration<'a> {
                     for part in word.split('.') {
                         is_pointer |= part == "ptr";
                         count = count.checked_mul(lanes(part).unwrap_or(1))?;
-                        element = Type::parse(part).map(Type::bytes).or(element);
+                        let handle = matches!(part, "texref" | "samplerref" | "surfref").then_some(8);
+                        element = Type::parse(part).map(Type::bytes).or(handle).or(element);
                         class = match part {
                             "u8" | "u16" | "u32" | "u64" | "s8" | "s16" | "s32" | "s64" | "ptr" => {
                                 Class::Integer

@@ -104,3 +104,15 @@ fn broken_text_is_refused_or_read_but_never_a_panic() {
     }
     assert!(read > 100, "{read}");
 }
+
+#[test]
+fn the_parameters_that_are_stored_through_are_found_without_a_launch() {
+    let module: Module = KERNELS.parse().unwrap();
+    let stored =
+        |name: &str| module.kernels.iter().find(|kernel| kernel.name == name).unwrap().stores_through();
+    assert_eq!(stored("scale"), [false, true, false, false]);
+    assert_eq!(stored("stencil"), [false, true, false]);
+    assert_eq!(stored("scatter"), [false, true], "an index that was loaded is no part of its source");
+    assert_eq!(stored("count"), [false, true]);
+    assert_eq!(stored("terminate_text"), [true]);
+}

@@ -5,6 +5,8 @@
 
 #![allow(non_snake_case, missing_docs, clippy::missing_safety_doc, reason = "this is CUDA's interface")]
 
+mod profiler;
+
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};

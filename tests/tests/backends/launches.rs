@@ -14,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_build_error_carries_the_compilers_log).on(&[Kind::OpenCl, Kind::Gpu]),
         scenario!(wrong_arguments_are_refused_at_the_call).on(REAL),
         scenario!(opencl_checks_elements_and_lets_a_plain_pointer_be_read).on(&[Kind::OpenCl]),
+        scenario!(opencl_accepts_what_only_looks_wrong).on(&[Kind::OpenCl]),
         scenario!(forty_arguments_reach_the_kernel).on(REAL),
         scenario!(only_ptx_text_reaches_the_driver).on(Kind::CUDA),
         scenario!(static_shared_memory_counts_against_the_limit).on(Kind::CUDA),
@@ -71,6 +72,21 @@ fn wrong_arguments_are_refused_at_the_call(fixture: &Fixture) -> Outcome {
     Ok(stream.synchronize()?)
 }
 
+fn opencl_accepts_what_only_looks_wrong(fixture: &Fixture) -> Outcome {
+    let source = "typedef struct { float red; } image_pixel;
+                  kernel void move(global image_pixel *x, global float *y, int clear) {
+                      y[0] = x[0].red;
+                      if (clear) x[0].red = 0;
+                  }";
+    let (kernel, stream) = (Kernel::new("move").opencl(source), fixture.runtime()?.stream("stream")?);
+    let (x, y, grid) = (stream.upload([2f32])?, stream.upload([0f32])?, Grid::new([1; 3], [1; 3]));
+    x.freeze()?;
+    // SAFETY: With `clear` off, the kernel reads one float and writes one.
+    unsafe { stream.launch(&kernel, grid, (x.read().unchecked(), y.write(), 0)) }?;
+    assert_eq!(stream.download(&y)?.wait()?, [2.0]);
+    Ok(())
+}
+
 fn opencl_checks_elements_and_lets_a_plain_pointer_be_read(fixture: &Fixture) -> Outcome {
     let source = "kernel void scale(global float *x, global float4 *y, float by) { y[0].x = x[0] * by; }
                   kernel void shared(local float *tile) { tile[0] = 1; }";
@@ -102,7 +118,7 @@ fn opencl_checks_elements_and_lets_a_plain_pointer_be_read(fixture: &Fixture) ->
             .for_each(|(launch, message)| assert_fails(launch, ErrorKind::InvalidArgument, message));
         stream.launch(&scale, grid, (x.read(), y.write(), 2f32))?;
         assert_eq!(stream.download(&y)?.wait()?[0], 4.0);
-        stream.launch(&scale, grid, (bits.read().untyped(), y.write(), 2f32))?;
+        stream.launch(&scale, grid, (bits.read().unchecked(), y.write(), 2f32))?;
     }
     assert_eq!(stream.download(&y)?.wait()?[0], 6.0);
     Ok(())

@@ -8,6 +8,7 @@ mod foreign_capture;
 mod launches;
 mod opencl;
 mod process;
+mod profiler;
 mod threads;
 mod with_cudarc;
 
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         launches::scenarios,
         opencl::scenarios,
         process::scenarios,
+        profiler::scenarios,
         threads::scenarios,
         with_cudarc::scenarios,
     ];

@@ -3,12 +3,18 @@
 use tidelock::ErrorKind::{Busy, Capturing, InvalidArgument, OutOfMemory};
 use tidelock::{Grid, Pool, PoolOptions, Resident, Result, Runtime, Stream, StreamOptions};
 use tidelock_tests::kernels::{ADD, AFFINE, STEP};
-use tidelock_tests::{Fixture, Outcome, Scenario, scenario};
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, scenario};
 
 use crate::support::*;
 
+const REAL_TIME: &[Kind] = &[Kind::OpenCl, Kind::StandIn, Kind::Gpu];
+
 pub fn scenarios() -> Vec<Scenario> {
     vec![
+        scenario!(a_closure_can_fetch_while_another_thread_waits_for_its_buffers).on(REAL_TIME),
+        scenario!(shutdown_ends_a_fetch_that_waits).on(&[Kind::StandIn]),
+        scenario!(a_dropped_resident_with_a_held_write_holds_up_no_other),
+        scenario!(streaming_waits_for_held_work_that_needs_no_signal),
         scenario!(more_than_fits_keeps_its_contents),
         scenario!(only_what_was_written_is_written_back),
         scenario!(an_overwrite_loads_nothing),
@@ -249,5 +255,79 @@ fn a_resident_stays_on_its_own_device(fixture: &Fixture) -> Outcome {
     assert_fails(add_to(&far, &all[0], 1), InvalidArgument, &["device 0", "`far`"]);
     assert_fails(far.with_pool(&pool), InvalidArgument, &["`pool` is on device 0"]);
     assert!(!all[0].is_on_device());
+    Ok(())
+}
+
+fn pool_of_blocks(runtime: &Runtime, blocks: usize) -> Result<Pool> {
+    runtime.pool("pool", 0, PoolOptions::new().budget(blocks * BLOCK))
+}
+
+fn a_closure_can_fetch_while_another_thread_waits_for_its_buffers(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let ([ours, theirs], pool) = (streams(&runtime, ["ours", "theirs"]), pool_of_blocks(&runtime, 2)?);
+    let [a, b, whole] = [1, 1, 2].map(|blocks| pool.alloc_resident::<u32>(blocks * WORDS).unwrap());
+    std::thread::scope(|scope| {
+        let mut other = None;
+        let ran = ours.op("closure").access(a.write()).run(|_| {
+            other = Some(scope.spawn(|| theirs.op("whole").access(whole.write()).submit()));
+            std::thread::sleep(10 * MOMENT);
+            b.buffer().map(drop)
+        });
+        ran?.wait()?;
+        Ok(other.expect("the closure ran").join().expect("it does not panic")?.wait()?)
+    })
+}
+
+fn shutdown_ends_a_fetch_that_waits(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (stream, pool) = (runtime.stream("stream")?, pool_of_blocks(&runtime, 2)?);
+    let _plain = stream.with_pool(&pool)?.alloc::<u32>(WORDS)?;
+    let [a, b] = [(); 2].map(|()| pool.alloc_resident::<u32>(WORDS).unwrap());
+    let stall = fixture.stall_as(stream.op("slow").access(a.write()))?;
+    std::thread::scope(|scope| {
+        let fetch = scope.spawn(|| stream.op("both").access(a.read()).access(b.write()).submit());
+        std::thread::sleep(10 * MOMENT);
+        scope.spawn(move || {
+            std::thread::sleep(10 * MOMENT);
+            drop(stall);
+        });
+        runtime.shutdown(AGES)?;
+        assert!(fetch.join().expect("it does not panic").is_err());
+        Ok(())
+    })
+}
+
+fn a_dropped_resident_with_a_held_write_holds_up_no_other(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let ([late, busy], pool) = (streams(&runtime, ["late", "busy"]), pool_of_blocks(&runtime, 3)?);
+    let (home, (signaller, gate)) = (runtime.host_buffer::<u32>(WORDS)?, runtime.timeline("gate", 0)?);
+    let dropped = pool.resident(&home)?;
+    late.op("late").wait(&gate, 1).fill(&dropped.buffer()?, 7)?;
+    home.slice(1..1)?.with_mut(|_| ())?;
+    drop(dropped);
+    let others = [(); 4].map(|()| pool.alloc_resident::<u32>(WORDS).unwrap());
+    for other in &others {
+        busy.fill(&other.buffer()?, 1)?;
+    }
+    assert_holds(&busy, &others[0].buffer()?, 1);
+    signaller.signal(1)?;
+    assert_eq!(home.with(<[u32]>::to_vec)?, [7; WORDS]);
+    Ok(())
+}
+
+fn streaming_waits_for_held_work_that_needs_no_signal(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let (stream, pool) = (runtime.stream("stream")?, pool_of_blocks(&runtime, 2)?);
+    let layers = [(); 6].map(|()| pool.alloc_resident::<u32>(WORDS).unwrap());
+    stream.op("log").defer(|_| {
+        std::thread::sleep(4 * MOMENT);
+        Ok(())
+    })?;
+    for (value, layer) in (0..).zip(&layers) {
+        stream.fill(&layer.buffer()?, value)?;
+    }
+    for (value, layer) in (0..).zip(&layers) {
+        assert_holds(&stream, &layer.buffer()?, value);
+    }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tidelock::ErrorKind::{InvalidArgument, OutOfMemory, Timeout};
-use tidelock::PoolOptions;
+use tidelock::{Buffer, PoolOptions, Stream};
 use tidelock_tests::{Fixture, Outcome, Scenario, scenario};
 
 use crate::support::*;
@@ -16,6 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_pools_buffers_outlive_it),
         scenario!(freed_memory_goes_to_the_request_that_waits),
         scenario!(small_requests_pass_a_large_one_only_for_so_long),
+        scenario!(giving_way_stops_no_request_that_holds_what_the_large_one_needs),
         scenario!(a_request_that_can_never_be_served_holds_up_nobody),
         scenario!(a_request_that_is_never_polled_again_leaks_nothing),
         scenario!(an_upload_can_wait_for_room_or_time_out),
@@ -80,19 +81,39 @@ fn freed_memory_goes_to_the_request_that_waits(fixture: &Fixture) -> Outcome {
 
 fn small_requests_pass_a_large_one_only_for_so_long(fixture: &Fixture) -> Outcome {
     let stream = with_blocks(fixture, 4)?.stream("stream")?;
-    let small = || stream.alloc_timeout::<u32>(WORDS, Duration::ZERO);
-    let mut held = small()?;
+    let mut held = stream.alloc::<u32>(WORDS)?;
     let mut large = pin!(stream.alloc_async::<u32>(4 * WORDS));
     assert!(poll(large.as_mut()).is_pending());
     // One small buffer is always live, so the large request would never find the pool empty.
     for _ in 0..5 {
-        held = small()?;
+        held = block_on(stream.alloc_async(WORDS))?;
     }
-    assert_fails(small(), Timeout, &[]);
+    let mut small = pin!(stream.alloc_async::<u32>(WORDS));
+    assert!(poll(small.as_mut()).is_pending());
     drop(stream.alloc::<u32>(WORDS)?);
     drop(held);
     drop(block_on(large)?);
-    small()?;
+    block_on(small)?;
+    Ok(())
+}
+
+fn giving_way_stops_no_request_that_holds_what_the_large_one_needs(fixture: &Fixture) -> Outcome {
+    let forms: [fn(&Stream) -> tidelock::Result<Buffer<u32>>; 3] = [
+        |stream| stream.alloc_timeout(WORDS, Duration::ZERO),
+        |stream| stream.alloc_timeout(WORDS, AGES),
+        |stream| block_on(stream.alloc_async(WORDS)),
+    ];
+    for small in forms {
+        let stream = with_blocks(fixture, 4)?.stream("stream")?;
+        let mut held = small(&stream)?;
+        let mut large = pin!(stream.alloc_async::<u32>(4 * WORDS));
+        assert!(poll(large.as_mut()).is_pending());
+        for _ in 0..20 {
+            held = small(&stream)?;
+        }
+        drop(held);
+        assert_eq!(block_on(large)?.len(), 4 * WORDS);
+    }
     Ok(())
 }
 

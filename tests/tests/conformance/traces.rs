@@ -12,6 +12,7 @@ use crate::support::*;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
+        scenario!(shutdown_waits_for_a_thread_that_is_writing_the_trace).on(&[Kind::OpenCl, Kind::StandIn]),
         scenario!(a_trace_has_names_streams_waits_and_pools),
         scenario!(a_trace_that_cannot_be_written_is_reported),
         scenario!(a_trace_survives_the_loss_of_its_device).on(Kind::SIMULATED),
@@ -96,4 +97,32 @@ fn a_trace_survives_the_loss_of_its_device(fixture: &Fixture) -> Outcome {
     let spans: Vec<_> = written.events().into_iter().filter(|event| event["ph"] == "X").collect();
     assert!(spans.len() == 1 && spans[0]["name"] == "early", "{spans:?}");
     Ok(())
+}
+
+fn shutdown_waits_for_a_thread_that_is_writing_the_trace(fixture: &Fixture) -> Outcome {
+    struct Slow(std::sync::mpsc::Sender<Vec<u8>>);
+
+    impl Write for Slow {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.send(bytes.to_vec()).map_err(io::Error::other)?;
+            std::thread::sleep(10 * MOMENT);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let (sender, written) = std::sync::mpsc::channel();
+    let stream = fixture.runtime_with(|builder| builder.trace(Slow(sender)))?.stream("stream")?;
+    let x = stream.alloc::<u32>(1)?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| while stream.fill(&x, 1).and_then(|fill| fill.wait()).is_ok() {});
+        let mut text = written.recv()?;
+        stream.runtime().shutdown(AGES)?;
+        text.extend(written.try_iter().flatten());
+        assert!(serde_json::from_slice::<Vec<Value>>(&text)?.len() > 100);
+        Ok(())
+    })
 }

@@ -2,9 +2,11 @@
 //!
 //! Memory that comes free goes to the requests that wait, oldest first, before any newer one can take it: as a
 //! block, or as a promise of headroom together with the free segments that must go to make it. A request that
-//! fits may pass an older one that does not, but only up to a limit.
+//! fits may pass an older one that does not, but after a pool's worth it must pause. The pause ends, since whoever
+//! pauses may hold what the older one needs. Each time that happens, both the worth and the pause double.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::{BlockKey, Pool, Search};
 use crate::engine::clock::Slot;
@@ -13,6 +15,7 @@ use crate::options::GRANULE;
 
 /// One free serves at most this many requests. The rest try for themselves.
 const SERVED: usize = 16;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 /// A request's place in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +42,8 @@ struct Front {
     total_bytes: usize,
     /// What is still live of the memory that was live then.
     older_bytes: usize,
+    /// Doubles with each pause that was in vain.
+    scale: u32,
 }
 
 #[derive(Default)]
@@ -137,8 +142,26 @@ impl Pool {
         let is_behind =
             ticket.is_none_or(|ticket| ticket > front.ticket && self.queue.waiters[&ticket].grant.is_none());
         is_behind
-            && self.stats.total_bytes - front.total_bytes > self.capacity()
+            && self.stats.total_bytes - front.total_bytes
+                > self.capacity().saturating_mul(front.scale as usize)
             && self.queue.waiters[&front.ticket].bytes <= self.capacity().saturating_sub(front.older_bytes)
+    }
+
+    /// For how long a patient request must give way, if it must.
+    pub fn pause(&self, ticket: Option<Ticket>) -> Option<Duration> {
+        self.queue
+            .front
+            .as_ref()
+            .filter(|_| self.must_give_way(ticket))
+            .map(|front| FIRST_PAUSE * front.scale)
+    }
+
+    /// Lets requests pass the front one again.
+    pub(in crate::engine) fn end_pause(&mut self, progress: Progress<'_>) {
+        if let Some(front) = &mut self.queue.front {
+            (front.total_bytes, front.scale) = (self.stats.total_bytes, front.scale.saturating_mul(2));
+        }
+        self.serve(progress);
     }
 
     /// The most that can be live. With no budget, a request waits only if the driver has no more to give.
@@ -180,6 +203,7 @@ impl Pool {
                 allocations,
                 total_bytes,
                 older_bytes: self.stats.live_bytes,
+                scale: 1,
             });
         }
     }

@@ -177,10 +177,10 @@ impl Pool {
         })
     }
 
-    /// Whether the block that holds `held` bytes would serve for `wanted`, with little to spare.
-    pub fn suits(&self, held: usize, wanted: usize) -> bool {
-        let (held, wanted) = (self.block_size(held), self.block_size(wanted));
-        held == wanted || !self.whole_objects && wanted < held && held / 2 < wanted
+    /// What is left over if the block that holds `held` bytes serves for `wanted`, or the maximum if it cannot.
+    pub fn waste(&self, held: usize, wanted: usize) -> usize {
+        let left = self.block_size(held).checked_sub(self.block_size(wanted));
+        left.filter(|&left| left == 0 || !self.whole_objects).unwrap_or(usize::MAX)
     }
 
     /// Unfinished uses of free blocks that could hold `bytes`, a few for each list.

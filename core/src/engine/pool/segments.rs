@@ -23,6 +23,13 @@ impl Pool {
         (bytes, points)
     }
 
+    /// The last uses of all that has been freed.
+    pub fn uses_of_freed(&self) -> Vec<Point> {
+        let mut last = Frontier::default();
+        self.blocks.values().for_each(|block| last.join(&block.uses));
+        last.points().collect()
+    }
+
     /// Takes out the segments that are free and finished. `shrunk` must follow for each.
     pub(in crate::engine) fn shed(&mut self, progress: Progress<'_>) -> Vec<(RawMemory, usize)> {
         self.tidy(progress);
@@ -71,12 +78,16 @@ impl Pool {
         // A whole multiple of the request wastes nothing if more requests of this size follow.
         let step = (self.stats.reserved_bytes as u128 * GROWTH_SCALE).isqrt() as usize;
         let reach = step.max(LEAST_GROWTH).min(room);
-        let generous =
-            if self.whole_objects || self.options.pass_through { size } else { reach / size * size };
+        let generous = if self.splits() { reach / size * size } else { size };
         let mut sizes = vec![generous, least];
         sizes.retain(|&size| least <= size && size <= room);
         sizes.dedup();
         sizes
+    }
+
+    /// Whether several blocks can share a segment.
+    pub fn splits(&self) -> bool {
+        !self.whole_objects && !self.options.pass_through
     }
 
     /// The size to reserve at the start, if any.

@@ -33,15 +33,48 @@ fn only_the_driver_can_say_that_a_device_is_lost() {
 }
 
 #[test]
-fn a_loss_names_the_oldest_unfinished_operation_and_is_reported_for_good() {
+fn a_loss_blames_an_operation_only_if_it_is_the_only_suspect_and_is_reported_for_good() {
+    for (unfinished, blamed) in [(&["only"][..], Some("only")), (&["oldest", "newest"], None)] {
+        let (sim, runtime) = simulate(Schedule::Lazy);
+        let [stream] = streams(&runtime);
+        touch(stream.op("innocent"), &[]).wait().unwrap();
+        unfinished.iter().for_each(|&name| drop(touch(stream.op(name), &[])));
+        sim.driver().lose_device(0).unwrap();
+        for _ in 0..2 {
+            let error = stream.synchronize().unwrap_err();
+            assert_eq!(error.operation(), blamed);
+            let text = error.to_string();
+            assert!(
+                unfinished.iter().all(|name| text.contains(name)) && !text.contains("innocent"),
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_call_that_brings_the_news_of_a_loss_is_not_blamed() {
     let (sim, runtime) = simulate(Schedule::Lazy);
     let [stream] = streams(&runtime);
-    touch(stream.op("finished"), &[]).wait().unwrap();
-    ["oldest", "newest"].into_iter().for_each(|name| drop(touch(stream.op(name), &[])));
+    touch(stream.op("earlier"), &[]);
     sim.driver().lose_device(0).unwrap();
-    for _ in 0..2 {
-        assert_eq!(stream.synchronize().unwrap_err().operation(), Some("oldest"));
-    }
+    assert_eq!(touch(stream.op("messenger"), &[]).wait().unwrap_err().operation(), None);
+}
+
+#[test]
+fn the_simulator_names_the_kernel_that_was_at_fault() {
+    let (_, runtime) = simulate(Schedule::Lazy);
+    let [stream] = streams(&runtime);
+    let faulty = tidelock::Kernel::new("faulty").host(|_| Err(Error::other("out of bounds")));
+    touch(stream.op("innocent"), &[]);
+    // SAFETY: The kernel takes no arguments.
+    unsafe { stream.launch(&faulty, tidelock::Grid::linear(1), ()) }.unwrap();
+    let error = touch(stream.op("later"), &[]).wait().unwrap_err();
+    assert_eq!((error.operation(), error.location().map(|at| at.file())), (Some("faulty"), Some(file!())));
+    assert!(
+        !error.to_string().contains("innocent") && error.to_string().contains("out of bounds"),
+        "{error}"
+    );
 }
 
 #[test]

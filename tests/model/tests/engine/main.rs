@@ -2,14 +2,18 @@
 
 mod economy;
 mod events;
+mod fairness;
 mod hooked;
 mod losses;
 mod makespan;
 mod meanwhile;
+mod names;
 mod pool;
 mod random;
 mod releases;
+mod residents;
 mod scale;
+mod streaming;
 mod stuck;
 mod waits;
 
