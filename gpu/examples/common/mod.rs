@@ -16,7 +16,7 @@ pub enum Backend {
 }
 
 /// The chosen backend. With no choice: CUDA if there is a device, else OpenCL, else the simulator.
-fn open(choice: Option<Backend>) -> Result<RuntimeBuilder> {
+pub fn open(choice: Option<Backend>) -> Result<RuntimeBuilder> {
     match choice {
         Some(Backend::Cuda) => Ok(Runtime::builder(Cuda::new(0)?)),
         Some(Backend::Opencl) => Ok(Runtime::builder(OpenCl::new(0)?)),
