@@ -11,7 +11,7 @@ mkdir -p "$out"
 
 # Cargo's messages are the only record of which hashed file is the current one.
 cargo build --release --locked --message-format=json-render-diagnostics -p tidelock-gpu -p tidelock-tests \
-    --examples --bin probe --test conformance --test backends --bench overhead |
+    -p tidelock-generate --examples --bin probe --test conformance --test backends --test tiny_model --bench overhead |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' |
     while read -r program; do
         name=$(basename "$program")
@@ -28,7 +28,7 @@ cd "$(dirname "$0")" || exit 1
 export TIDELOCK_REQUIRE=gpu
 status=0
 for command in "probe" "conformance gpu::" "backends gpu::" "cholesky --backend cuda --size 2048" \
-    "pipeline --backend cuda" "decode --backend cuda" "overhead"; do
+    "pipeline --backend cuda" "decode --backend cuda" "tiny_model gpu::" "overhead"; do
     echo "== $command"
     ./$command || status=1
 done

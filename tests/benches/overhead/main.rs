@@ -7,6 +7,7 @@ mod measure;
 mod memory;
 mod opencl;
 mod scaling;
+mod staging;
 mod starpu;
 
 use std::process::{Command, ExitCode};
@@ -26,6 +27,7 @@ const ROWS: &[(&str, Build)] = &[
     ("launch_4_streams", |driver| launch::against_cudarc(driver, 4)),
     ("alloc_drop", memory::against_cudarc),
     ("opencl_end_to_end", |_| opencl::stencil()),
+    ("download_64m", |_| staging::download()),
     ("launch_adopted_stream", launch::adopted),
     ("streams_2", |driver| launch::against_cudarc(driver, 2)),
     ("streams_8", |driver| launch::against_cudarc(driver, 8)),

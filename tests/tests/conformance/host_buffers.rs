@@ -216,8 +216,10 @@ fn two_hundred_pages_move_with_one_wait_and_one_event(fixture: &Fixture) -> Outc
     stall.release();
     compute.fill(&cache, 0)?;
     swap.copy_many(pairs().map(|(device, host)| (host, device)))?;
-    let expected: Vec<_> =
-        numbered.iter().map(|&word| if word as usize / PAGE % 2 == 0 { word + 1 } else { 0 }).collect();
+    let expected: Vec<_> = numbered
+        .iter()
+        .map(|&word| if (word as usize / PAGE).is_multiple_of(2) { word + 1 } else { 0 })
+        .collect();
     assert_eq!(read(&compute, &cache)?, expected);
     Ok(())
 }

@@ -98,7 +98,8 @@ fn small_requests_pass_a_large_one_only_for_so_long(fixture: &Fixture) -> Outcom
 }
 
 fn giving_way_stops_no_request_that_holds_what_the_large_one_needs(fixture: &Fixture) -> Outcome {
-    let forms: [fn(&Stream) -> tidelock::Result<Buffer<u32>>; 3] = [
+    type Form = fn(&Stream) -> tidelock::Result<Buffer<u32>>;
+    let forms: [Form; 3] = [
         |stream| stream.alloc_timeout(WORDS, Duration::ZERO),
         |stream| stream.alloc_timeout(WORDS, AGES),
         |stream| block_on(stream.alloc_async(WORDS)),

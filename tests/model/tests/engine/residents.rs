@@ -46,7 +46,11 @@ fn play(seed: u8, steps: &[[u8; 4]]) -> Result<()> {
     let homes = runtime.host_buffer::<u32>(4 * 320)?;
     let home = |index: usize| homes.slice(index / 2 * 320..).and_then(|rest| rest.slice(..LENGTHS[index]));
     let make = |index: usize| {
-        if index % 2 == 0 { pool.resident(&home(index)?) } else { pool.alloc_resident(LENGTHS[index]) }
+        if index.is_multiple_of(2) {
+            pool.resident(&home(index)?)
+        } else {
+            pool.alloc_resident(LENGTHS[index])
+        }
     };
     let mut residents = (0..8).map(make).collect::<Result<Vec<_>>>()?;
     residents.iter().skip(1).step_by(2).try_for_each(|each| streams[0].fill(&each.buffer()?, 0).map(drop))?;
