@@ -23,11 +23,11 @@ def over_ideal(trace: Path) -> float:
     events = json.loads(trace.read_text())
     streams = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
     operations = [event for event in events if event["ph"] == "X"]
-    start = min(event["ts"] for event in operations if event["name"] == "embeddings")
+    start: float = min(event["ts"] for event in operations if event["name"] == "embeddings")
     busy: dict[str, float] = defaultdict(float)
     for event in operations:
         busy[streams[event["tid"]]] += event["dur"] if event["ts"] >= start else 0
-    end = max(event["ts"] + event["dur"] for event in operations)
+    end: float = max(event["ts"] + event["dur"] for event in operations)
     return (end - start) / max(busy["compute"], busy["weights loads"])
 
 
