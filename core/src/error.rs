@@ -6,6 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use crate::Name;
+use crate::name::Quoted;
 
 /// The result of a call into tidelock.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -64,6 +65,8 @@ struct Details {
     kind: ErrorKind,
     cause: Cause,
     origin: Origin,
+    /// It is the reason for presuming that a device is lost.
+    presumed: bool,
 }
 
 /// A message lists this many of the operations that may have been at fault.
@@ -81,7 +84,12 @@ impl Error {
     /// An error of the given kind, from a message or from another error.
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self(Inner(Arc::new(Details { kind, cause: cause.into().into(), origin: Origin::Unknown })))
+        Self(Inner(Arc::new(Details {
+            kind,
+            cause: cause.into().into(),
+            origin: Origin::Unknown,
+            presumed: false,
+        })))
     }
 
     /// An error of the user's own. [`Error::downcast_ref`] gives it back.
@@ -133,17 +141,28 @@ impl Error {
         }
     }
 
+    /// This cause, as that of a device's loss which the driver has not confirmed.
+    pub(crate) fn as_presumed_loss(&self) -> Self {
+        let (kind, cause) = (ErrorKind::DeviceLost, self.cause().clone());
+        Self(Inner(Arc::new(Details { kind, cause, origin: Origin::Unknown, presumed: true })))
+    }
+
     fn with_origin(self, origin: Origin) -> Self {
-        let Details { kind, cause, origin: Origin::Unknown } = &*self.0.0 else { return self };
-        Self(Inner(Arc::new(Details { kind: *kind, cause: cause.clone(), origin })))
+        let Details { kind, cause, origin: Origin::Unknown, presumed } = &*self.0.0 else { return self };
+        Self(Inner(Arc::new(Details { kind: *kind, cause: cause.clone(), origin, presumed: *presumed })))
     }
 }
 
 impl fmt::Display for Inner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { cause, origin, .. } = &*self.0;
+        let Details { cause, origin, presumed, .. } = &*self.0;
+        if *presumed {
+            f.write_str(
+                "the device is presumed lost, and its memory is held until its work is seen to finish: ",
+            )?;
+        }
         match origin {
-            Origin::Operation(name, site) => write!(f, "`{name}` at {site} failed: {cause}"),
+            Origin::Operation(name, site) => write!(f, "{} at {site} failed: {cause}", Quoted(name)),
             Origin::Among(suspects) if !suspects.is_empty() => {
                 write!(
                     f,
@@ -152,7 +171,7 @@ impl fmt::Display for Inner {
                 suspects
                     .iter()
                     .take(SUSPECTS_SHOWN)
-                    .try_for_each(|(name, site)| write!(f, "\n  `{name}` at {site}"))?;
+                    .try_for_each(|(name, site)| write!(f, "\n  {} at {site}", Quoted(name)))?;
                 match suspects.len().saturating_sub(SUSPECTS_SHOWN) {
                     0 => Ok(()),
                     more => write!(f, "\n  and {more} more"),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::backend::{RawKernel, Signature};
+use crate::backend::{Argument, Number, RawKernel, Signature};
 use crate::sync::fresh_id;
 use crate::{HostCall, Name, Result};
 
@@ -25,6 +25,20 @@ pub struct Kernel {
 pub(crate) struct Loaded {
     pub raw: RawKernel,
     pub signature: Option<Arc<Signature>>,
+}
+
+impl Loaded {
+    /// The driver's kernel, if a launch's arguments fit it. `numbers` has the type of each one's value or elements.
+    #[inline(always)]
+    pub fn check(
+        &self,
+        kernel: &Kernel,
+        args: &[Argument<'_>],
+        numbers: &[Option<Number>],
+    ) -> Result<RawKernel> {
+        self.signature.as_ref().map_or(Ok(()), |signature| signature.check(kernel.name(), args, numbers))?;
+        Ok(self.raw)
+    }
 }
 
 #[derive(Clone)]

@@ -32,13 +32,17 @@ mod name;
 mod options;
 mod raw;
 mod runtime;
+/// The parts of a [`Snapshot`].
+pub mod snapshot {
+    pub use crate::engine::report::{Edge, Node};
+}
 mod stats;
 mod sync;
 
 pub use api::*;
 pub use backend::context::Context;
 pub use bytemuck::Pod;
-pub use engine::Snapshot;
+pub use engine::report::Snapshot;
 pub use error::{Error, ErrorKind, Refused, Result};
 pub use grid::Grid;
 #[cfg(feature = "half")]

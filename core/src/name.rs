@@ -91,3 +91,28 @@ impl fmt::Debug for Name {
         (**self).fmt(f)
     }
 }
+
+/// A name in a message. Control characters, and those that reorder or break a line, are spelled out.
+pub(crate) struct Escaped<'a>(pub &'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| {
+            match character.is_control()
+                || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            {
+                true => write!(f, "{}", character.escape_default()),
+                false => write!(f, "{character}"),
+            }
+        })
+    }
+}
+
+/// As `Escaped`, between backquotes.
+pub(crate) struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", Escaped(self.0))
+    }
+}

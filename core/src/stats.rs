@@ -112,7 +112,7 @@ impl fmt::Display for Allocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes ", self.bytes)?;
         if let Some(name) = &self.name {
-            write!(f, "in `{name}`, ")?;
+            write!(f, "in {}, ", crate::name::Quoted(name))?;
         }
         write!(f, "from {}", self.location)
     }

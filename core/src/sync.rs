@@ -1,5 +1,6 @@
 //! Threads and locks: the standard library's, or loom's when the models are built.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
@@ -23,6 +24,10 @@ use crate::{Error, ErrorKind, Result};
 /// Identifies a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ThreadToken(pub u64);
+
+impl ThreadToken {
+    pub const NOBODY: Self = Self(0);
+}
 
 // Neither has a destructor, so both still work while a thread's other locals are being dropped.
 #[cfg(not(loom))]
@@ -67,9 +72,22 @@ pub(crate) fn user_code<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
     DEPTH.with(|depth| depth.set(depth.get() + 1));
     let result = catch_unwind(AssertUnwindSafe(code));
     DEPTH.with(|depth| depth.set(depth.get() - 1));
-    result.unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::new(ErrorKind::Panicked, format!("panicked: {}", text.unwrap_or("(not a message)"))))
-    })
+    result.unwrap_or_else(|panic| Err(panicked("panicked", panic)))
+}
+
+/// Runs user code that has nobody to report to, such as a drop. The panic hook reports a panic.
+pub(crate) fn unheard_user_code(code: impl FnOnce()) {
+    let _ = user_code(|| {
+        code();
+        Ok(())
+    });
+}
+
+#[cold]
+pub(crate) fn panicked(what: &str, panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let error = Error::new(ErrorKind::Panicked, format!("{what}: {}", text.unwrap_or("(not a message)")));
+    // The payload's own drop may panic, and so may that panic's.
+    std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
+    error
 }

@@ -5,7 +5,7 @@ use tidelock::Result;
 
 /// One driver call. Offsets count from the start of the filled range.
 #[derive(Debug)]
-pub(crate) enum Step<'a> {
+pub(crate) enum FillPart<'a> {
     /// Repeats `unit` over `len` bytes. Its length is a power of two that divides `len` and the address.
     Set { offset: usize, len: usize, unit: &'a [u8] },
     /// Copies the first `len` bytes of the range to `offset`, which is at least `len`.
@@ -18,25 +18,25 @@ pub(crate) fn plan(
     len: usize,
     pattern: &[u8],
     widest: usize,
-    mut run: impl FnMut(Step<'_>) -> Result<()>,
+    mut run: impl FnMut(FillPart<'_>) -> Result<()>,
 ) -> Result<()> {
     let pattern = shortest_period(pattern);
     let fits = |offset: usize, width: usize| {
         width.is_power_of_two() && width <= widest && (address + offset as u64).is_multiple_of(width as u64)
     };
     if fits(0, pattern.len()) {
-        return run(Step::Set { offset: 0, len, unit: pattern });
+        return run(FillPart::Set { offset: 0, len, unit: pattern });
     }
     // Write the pattern once, in pieces, then keep doubling what is there.
     let mut done = 0;
     while done < pattern.len() {
         let width = (1..=pattern.len() - done).rfind(|&width| fits(done, width)).unwrap_or(1);
-        run(Step::Set { offset: done, len: width, unit: &pattern[done..done + width] })?;
+        run(FillPart::Set { offset: done, len: width, unit: &pattern[done..done + width] })?;
         done += width;
     }
     while done < len {
         let step = done.min(len - done);
-        run(Step::Copy { offset: done, len: step })?;
+        run(FillPart::Copy { offset: done, len: step })?;
         done += step;
     }
     Ok(())
@@ -56,15 +56,15 @@ mod tests {
     /// Runs a plan on a driver that insists on the rules, and counts its calls.
     fn filled(address: usize, len: usize, pattern: &[u8], widest: usize) -> (Vec<u8>, usize) {
         let (mut bytes, mut calls) = (vec![0xEE; len], 0);
-        let driver = |step: Step<'_>| {
+        let driver = |step: FillPart<'_>| {
             calls += 1;
             match step {
-                Step::Set { offset, len, unit } => {
+                FillPart::Set { offset, len, unit } => {
                     assert!(unit.len().is_power_of_two() && unit.len() <= widest);
                     assert!((address + offset).is_multiple_of(unit.len()) && len.is_multiple_of(unit.len()));
                     bytes[offset..offset + len].copy_from_slice(&unit.repeat(len / unit.len()));
                 }
-                Step::Copy { offset, len } => {
+                FillPart::Copy { offset, len } => {
                     assert!(len > 0 && offset >= len);
                     bytes.copy_within(..len, offset);
                 }

@@ -22,5 +22,5 @@ pub mod timing;
 
 pub use backend::{Sim, View};
 #[doc(inline)]
-pub use driver::{Builder, Counts, Diagnosis, Driver, Fault, Profile, Schedule, Span, Stall, Task};
+pub use driver::{Builder, Counts, Diagnosis, Driver, Fault, Profile, Quirk, Schedule, Span, Stall, Task};
 pub use explore::{Explorer, Failure, Outcome, Summary, check, check_driver};

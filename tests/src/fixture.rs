@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tidelock::{Op, Result, Runtime, RuntimeBuilder, Stream};
 use tidelock_gpu::{Cuda, OpenCl};
-use tidelock_sim::{Profile, Schedule, Sim};
+use tidelock_sim::{Profile, Quirk, Schedule, Sim};
 
 use crate::{Kind, Outcome, Scenario, Stall, kernels, standin};
 
@@ -72,6 +72,11 @@ impl Fixture {
                 .devices(self.devices)
                 .profile(profile)
                 .schedule(self.schedule.clone());
+            // Whatever the seed, one schedule has all the quirks. Another has none, as a simulator has by default.
+            let all = [Quirk::WaitingFrees, Quirk::BoundedQueues, Quirk::LazyLoading, Quirk::LazyAllocation];
+            let sim = sim
+                .strict(self.schedule != Schedule::Eager)
+                .quirks(if self.schedule == Schedule::Lazy { &all } else { &[] });
             Runtime::builder(sim.single_threaded(false).build())
         };
         let builder = match self.kind {
@@ -86,7 +91,7 @@ impl Fixture {
 
     /// Puts a runtime of the scenario's own making under the same checks.
     pub fn watch(&self, runtime: Runtime) -> Result<Runtime> {
-        if self.kind == Kind::Gpu {
+        if runtime.devices()[0].loads_wait {
             // Loading later might wait for a stalled stream (C68).
             kernels::all().into_iter().try_for_each(|kernel| runtime.load(kernel))?;
         }

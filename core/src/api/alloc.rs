@@ -10,10 +10,8 @@ use bytemuck::Pod;
 
 use super::buffer::BufferHandle;
 use super::bytes_of;
-use crate::backend::Region;
-use crate::engine::BufferKey;
 use crate::error::Site;
-use crate::runtime::{Pending, Place, Request, Room};
+use crate::runtime::{Allocated, Pending, Place, Request, Room};
 use crate::{Buffer, Result, Stream};
 
 impl Stream {
@@ -57,12 +55,7 @@ impl Stream {
     #[track_caller]
     fn alloc_with<T>(&self, len: usize, room: Room) -> Result<Buffer<T>> {
         let request = self.request::<T>(len, Location::caller())?;
-        self.allocate(request, room).map(|allocated| self.wrap(allocated, len))
-    }
-
-    // Not generic, so that the pool's path is compiled once.
-    fn allocate(&self, request: Request, room: Room) -> Result<(BufferKey, Region)> {
-        self.core().enter(|locked| locked.alloc(request, room))
+        self.core().alloc(request, room).map(|allocated| self.wrap(allocated, len))
     }
 
     #[inline]
@@ -77,7 +70,7 @@ impl Stream {
     }
 
     #[inline]
-    fn wrap<T>(&self, (key, region): (BufferKey, Region), len: usize) -> Buffer<T> {
+    fn wrap<T>(&self, (key, region): Allocated, len: usize) -> Buffer<T> {
         Buffer::new(BufferHandle::new(self.core(), key, region), len)
     }
 }
@@ -102,18 +95,13 @@ impl<T> Future for AllocFuture<T> {
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
         let Self { stream, len, site, pending, place, .. } = self.get_mut();
         let request = stream.request::<T>(*len, site)?;
-        let polled =
-            pending.poll_with(stream.core(), context.waker(), |locked| locked.poll_alloc(request, place));
-        if place.must_spin(stream.core()) {
-            context.waker().wake_by_ref();
-        }
+        let polled = stream.core().poll_alloc(pending, context.waker(), request, place);
         polled.map_ok(|allocated| stream.wrap(allocated, *len))
     }
 }
 
 impl<T> Drop for AllocFuture<T> {
     fn drop(&mut self) {
-        self.pending.cancel(self.stream.core());
-        self.stream.core().on_drop(|locked| self.place.leave(locked));
+        self.stream.core().cancel_alloc(&mut self.pending, &mut self.place);
     }
 }

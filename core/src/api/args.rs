@@ -6,8 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::buffer::BufferHandle;
-use crate::backend::{Mode, Number};
-use crate::engine::Use;
+use crate::backend::{Mode, Number, Use};
 
 /// How an operation uses a buffer, from [`Buffer::read`](crate::Buffer::read) and its siblings.
 #[derive(Clone, Copy)]

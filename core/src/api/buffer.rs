@@ -7,8 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
-use crate::backend::{Mode, Number, Region};
-use crate::engine::BufferKey;
+use crate::backend::{BufferKey, Mode, Number, Region};
 use crate::runtime::Core;
 use crate::{Access, Error, Name, Refused, Result};
 
@@ -46,7 +45,7 @@ impl BufferHandle {
 impl Clone for BufferHandle {
     fn clone(&self) -> Self {
         // A forked child releases nothing, and could wait for ever for a count that a lost thread was making.
-        let clones = match self.core.is_forked() {
+        let clones = match self.core.check_not_forked().is_err() {
             true => OnceLock::new(),
             false => self.clones.get_or_init(Arc::default).clone().into(),
         };
@@ -58,7 +57,7 @@ impl Drop for BufferHandle {
     #[inline(never)]
     fn drop(&mut self) {
         if self.clones.take().is_none_or(|count| Arc::into_inner(count).is_some()) {
-            self.core.on_drop(|locked| locked.engine.release_buffer(self.key));
+            self.core.release_buffer(self.key);
         }
     }
 }
@@ -95,11 +94,7 @@ impl<T> Buffer<T> {
     /// [`Runtime::allocations`](crate::Runtime::allocations).
     #[must_use]
     pub fn named(self, name: impl Into<Name>) -> Self {
-        let name = name.into();
-        if let Ok(mut locked) = self.handle.core.lock() {
-            locked.engine.name_buffer(self.handle.key, self.handle.region, name);
-            locked.pass_on_names();
-        }
+        self.handle.core.name_buffer(self.handle.key, self.handle.region, name.into());
         self
     }
 
@@ -158,9 +153,7 @@ impl<T> Buffer<T> {
     /// Makes the whole allocation read-only for good, through every handle. Reads of it are then not tracked.
     /// In return, its memory is reused only after all the work that was issued before it was dropped.
     pub fn freeze(&self) -> Result<()> {
-        let mut locked = self.handle.core.lock()?;
-        locked.check_open()?;
-        locked.engine.freeze(self.handle.key)
+        self.handle.core.freeze(self.handle.key)
     }
 
     /// The same bytes as other elements, if they are a whole number of those.
@@ -174,11 +167,7 @@ impl<T> Buffer<T> {
     pub(super) fn check_unique(&mut self, verb: &str) -> Result<()> {
         // First, since no other handle can freeze the buffer once there is none.
         let unique = self.handle.is_unique();
-        let frozen = self.handle.core.lock().and_then(|locked| {
-            locked.check_open()?;
-            Ok(locked.engine.is_read_only(self.handle.key))
-        })?;
-        if frozen {
+        if self.handle.core.is_frozen(self.handle.key)? {
             return Err(Error::invalid(format!("cannot {verb} a frozen buffer")));
         }
         match unique {

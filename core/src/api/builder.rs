@@ -6,81 +6,67 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Backend;
-use crate::engine::{Engine, HostPool, Pool, Settings};
-use crate::runtime::{Core, Log, OutOfMemoryHandler, reap_orphans};
+use crate::runtime::{Config, Core};
 use crate::{Error, PoolOptions, Result, Runtime};
 
 /// Settings for a [`Runtime`], from [`Runtime::builder`].
 #[must_use]
 pub struct RuntimeBuilder {
-    backend: Box<dyn Backend>,
-    settings: Settings,
-    pool: PoolOptions,
-    device_pools: Vec<(u32, PoolOptions)>,
-    pinned_budget: usize,
-    out_of_memory: Option<OutOfMemoryHandler>,
-    log: Option<Log>,
+    backend: Arc<dyn Backend>,
+    config: Config,
     trace: Option<Box<dyn Write + Send>>,
 }
 
 impl RuntimeBuilder {
-    pub(super) fn new(backend: Box<dyn Backend>) -> Self {
-        Self {
-            backend,
-            settings: Settings { precise: false, max_in_flight: 4096 },
-            pool: PoolOptions::new(),
-            device_pools: Vec::new(),
-            pinned_budget: 1 << 30,
-            out_of_memory: None,
-            log: None,
-            trace: None,
-        }
+    pub(super) fn new(backend: Arc<dyn Backend>) -> Self {
+        Self { backend, config: Config { pinned_budget: 1 << 30, ..Config::default() }, trace: None }
     }
 
     /// Records an event after every operation, so that nothing ever waits for more than it needs. Off by
     /// default: events then thin out for as long as no other stream is hurt by that.
     pub fn precise(mut self, precise: bool) -> Self {
-        self.settings.precise = precise;
+        self.config.precise = precise;
         self
     }
 
-    /// The most unfinished operations that the driver gets on one stream: 4,096 by default, and at least 1.
-    /// Submitting another waits for room.
+    /// The most unfinished operations that the driver gets on one stream, at least 1. Submitting another waits for
+    /// room. By default it is 4,096, or fewer if they and their waits and events would fill three quarters of the
+    /// driver's [queue](crate::backend::DeviceInfo::queue_depth), so that no call to the driver blocks.
     pub fn max_in_flight(mut self, operations: usize) -> Self {
-        self.settings.max_in_flight = operations as u64;
+        self.config.max_in_flight = Some(operations as u64);
         self
     }
 
     /// The settings of each device's pool.
     pub fn pool(mut self, options: PoolOptions) -> Self {
-        self.pool = options;
+        self.config.pool = options;
         self
     }
 
     /// The settings of one device's pool, in place of those from [`pool`](Self::pool).
     pub fn device_pool(mut self, device: u32, options: PoolOptions) -> Self {
-        self.device_pools.push((device, options));
+        self.config.device_pools.push((device, options));
         self
     }
 
     /// The most pinned host memory to hold: 1 GiB by default. Past it, [`Runtime::pinned`] fails, and
     /// transfers go through ordinary memory, which may block.
     pub fn pinned_budget(mut self, bytes: usize) -> Self {
-        self.pinned_budget = bytes;
+        self.config.pinned_budget = bytes;
         self
     }
 
     /// Called with the device and the size when an allocation is about to fail, on the allocating thread. It
     /// may drop buffers. The allocation is tried again for as long as it returns `true`.
     pub fn on_out_of_memory(mut self, handler: impl Fn(u32, usize) -> bool + Send + Sync + 'static) -> Self {
-        self.out_of_memory = Some(Box::new(handler));
+        self.config.out_of_memory = Some(Box::new(handler));
         self
     }
 
     /// Logs device allocations and frees in RMM's CSV format. A drop writes nothing itself, so the log is
     /// complete after [`Runtime::shutdown`], which also reports any error from the writer.
     pub fn allocation_log(mut self, writer: impl Write + Send + 'static) -> Self {
-        self.log = Some(Log::new(Box::new(writer)));
+        self.config.log = Some(Box::new(writer));
         self
     }
 
@@ -96,13 +82,7 @@ impl RuntimeBuilder {
     pub fn build(mut self) -> Result<Runtime> {
         let (checked, trace) = (self.check(), self.trace.take());
         let runtime = if checked.is_ok() { self } else { Self::new(self.backend) }.build_unchecked();
-        let mut devices = 0..runtime.devices().len();
-        let ready = checked.and_then(|()| {
-            runtime.core.enter(|locked| {
-                trace.map_or(Ok(()), |writer| locked.begin_trace(writer))?;
-                devices.try_for_each(|device| locked.fill_pool(locked.engine.devices[device].pool))
-            })
-        });
+        let ready = checked.and_then(|()| runtime.core.start(trace));
         if ready.is_err() {
             // This releases the backend. The first error is the one to report.
             let _ = runtime.shutdown(Duration::ZERO);
@@ -111,11 +91,11 @@ impl RuntimeBuilder {
     }
 
     fn check(&self) -> Result<()> {
-        if self.settings.max_in_flight == 0 {
+        if self.config.max_in_flight == Some(0) {
             return Err(Error::invalid("`max_in_flight` must be at least 1"));
         }
         let devices = self.backend.devices().len();
-        for &(device, options) in &self.device_pools {
+        for &(device, options) in &self.config.device_pools {
             options.check()?;
             if device as usize >= devices {
                 return Err(Error::invalid(format!(
@@ -123,21 +103,11 @@ impl RuntimeBuilder {
                 )));
             }
         }
-        self.pool.check()
+        self.config.pool.check()
     }
 
     pub(super) fn build_unchecked(self) -> Runtime {
-        reap_orphans();
-        let devices = self.backend.devices();
-        let pools = (0..).zip(&devices).map(|(index, info)| {
-            let own = self.device_pools.iter().rfind(|&&(device, _)| device == index);
-            Pool::new(index, None, own.map_or(self.pool, |&(_, options)| options), info.whole_objects)
-        });
-        let engine = Engine::new(self.settings, &devices, pools.collect(), HostPool::new(self.pinned_budget));
-        Runtime {
-            core: Arc::new(Core::new(self.backend, devices, engine, self.out_of_memory, self.log)),
-            fillers: Arc::default(),
-        }
+        Runtime { core: Arc::new(Core::new(self.backend, self.config)), fillers: Arc::default() }
     }
 }
 

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::time::Duration;
 
-use crate::engine::{Engine, Wants};
-use crate::runtime::{Core, Fate, Patience, Pending, Receipt};
+use crate::runtime::{Awaited, Core, Patience, Pending, Receipt, Status};
 use crate::{Error, ErrorKind, Result};
 
 /// Stands for the end of one operation. It can be waited for, awaited, or dropped, which cancels nothing.
@@ -19,8 +18,8 @@ pub struct Completion {
 
 impl Completion {
     fn check_not_captured(&self) -> Result<()> {
-        match self.receipt.fate {
-            Fate::Captured(_) => Err(Error::new(
+        match self.receipt.status {
+            Status::Captured(_) => Err(Error::new(
                 ErrorKind::Capturing,
                 "a captured operation runs only as part of its graph, so wait for the graph's launch",
             )),
@@ -28,14 +27,9 @@ impl Completion {
         }
     }
 
-    fn result(&self, engine: &Engine, wants: &mut Wants) -> Option<Result<()>> {
-        engine.settled(self.receipt.point, wants)?;
-        Some(engine.failure_of(self.receipt.point, self.receipt.outcome()).map_or(Ok(()), Err))
-    }
-
     fn wait_with(&self, patience: Patience) -> Result<()> {
         self.check_not_captured()?;
-        self.core.enter(|locked| locked.wait(patience, |state, wants| self.result(&state.engine, wants)))?
+        self.core.wait(Awaited::Operation(&self.receipt), patience).map(drop)
     }
 
     /// Waits for the operation to end, and gives its result.
@@ -51,9 +45,7 @@ impl Completion {
     /// Whether the operation has ended, or its error if it has failed. Never waits.
     pub fn is_done(&self) -> Result<bool> {
         self.check_not_captured()?;
-        let checked =
-            self.core.enter(|locked| locked.check(|state, wants| self.result(&state.engine, wants)))?;
-        checked.map_or(Ok(false), |result| result.map(|()| true))
+        self.core.is_done(Awaited::Operation(&self.receipt))
     }
 
     /// Calls `callback` once with the result, when the operation ends. It holds up no stream, and may call
@@ -63,20 +55,7 @@ impl Completion {
     /// of one stream run one at a time, so one must not wait for another. None runs once the process exits.
     pub fn on_complete(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
         self.check_not_captured()?;
-        // Kept outside the lock's scope, so that a refused callback is not dropped under it.
-        let mut callback = Some(Box::new(callback));
-        self.core.enter(|locked| {
-            locked.check_not_capturing("a callback")?;
-            locked.check_open()?;
-            let Receipt { point, .. } = self.receipt;
-            locked.engine.on_finished(
-                point,
-                self.receipt.outcome().cloned(),
-                callback.take().expect("taken once"),
-            );
-            locked.mark_if_issued(point);
-            Ok(())
-        })
+        self.core.on_complete(&self.receipt, Box::new(callback))
     }
 }
 
@@ -109,14 +88,12 @@ impl Future for CompletionFuture {
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<()>> {
         let Self { completion, pending } = self.get_mut();
         completion.check_not_captured()?;
-        let polled = pending
-            .poll(&completion.core, context.waker(), |state, wants| completion.result(&state.engine, wants));
-        polled.map(|result| result?)
+        completion.core.poll(pending, context.waker(), Awaited::Operation(&completion.receipt)).map_ok(drop)
     }
 }
 
 impl Drop for CompletionFuture {
     fn drop(&mut self) {
-        self.pending.cancel(&self.completion.core);
+        self.completion.core.cancel(&mut self.pending);
     }
 }

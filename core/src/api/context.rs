@@ -16,7 +16,7 @@ impl Context<'_> {
 
     fn declared<T>(&self, buffer: &Buffer<T>, writes: bool) -> Result<Region> {
         let wanted = buffer.read().view();
-        let ours = std::ptr::addr_eq(&*buffer.handle.core.backend, self.backend);
+        let ours = std::ptr::addr_eq(buffer.handle.core.backend(), self.backend);
         let covers = |view: &Use| {
             let within = view.start <= wanted.start && wanted.range().end <= view.range().end;
             view.buffer == wanted.buffer && within && (view.mode.writes() || !writes)

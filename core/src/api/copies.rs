@@ -5,8 +5,8 @@ use bytemuck::Pod;
 use self::sealed::Key;
 use super::draft::Draft;
 use super::op::check_lengths;
-use crate::backend::Piece;
-use crate::engine::{Repeatable, Task, Use};
+use crate::backend::{Piece, Use};
+use crate::runtime::{Repeatable, Task};
 use crate::{Buffer, Completion, Error, HostBuffer, Op, Result, Stream};
 
 mod sealed {

@@ -8,11 +8,10 @@ use smallvec::SmallVec;
 use super::args::ArgKind;
 use super::buffer::out_of_bounds;
 use super::check_same_runtime;
-use super::resident::Fetched;
-use crate::backend::{Argument, RawKernel, RawMemory, Region};
-use crate::engine::{Label, Repeatable, Task, Use};
-use crate::runtime::{BorrowedLaunch, Extra, Payload, Submission};
-use crate::{Access, Arg, Args, Completion, Error, Grid, Kernel, Result, Stream};
+use crate::backend::{Argument, RawKernel, RawMemory, Region, Use};
+use crate::name::Quoted;
+use crate::runtime::{BorrowedLaunch, Extra, Fetched, Label, Payload, Repeatable, Submission, Task};
+use crate::{Access, Arg, Args, Completion, Error, ErrorKind, Grid, Kernel, Result, Stream};
 
 const LONGEST_PATTERN: usize = 128;
 /// The most arguments that a launch takes without a list that can grow.
@@ -41,7 +40,7 @@ pub(super) fn launch(
                         && access.bytes > 0
                         && Arc::ptr_eq(stream.core(), &access.buffer.core)
                         && used.region.memory.device() == stream.device()
-                        && used.region.offset & (stream.0.argument_alignment - 1) == 0;
+                        && used.region.offset & stream.0.unusual_offsets == 0;
                     usual &= uses.try_push(used).is_ok();
                     (Argument::Buffer(used.region, used.mode), access.number)
                 }
@@ -65,17 +64,8 @@ pub(super) fn launch(
 
 // Not generic, so that the launch path is compiled once.
 fn submit_launch(stream: &Stream, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Completion> {
-    submit(stream, op, launch)
-}
-
-#[inline(always)]
-fn submit(stream: &Stream, op: Submission<'_>, payload: &mut impl Payload) -> Result<Completion> {
     let core = stream.core();
-    let mut locked = core.lock()?;
-    let receipt = locked.submit(op, payload);
-    locked.settle();
-    locked.unlock();
-    Ok(Completion { receipt: receipt?, core: core.clone() })
+    Ok(Completion { receipt: core.launch(op, launch)?, core: core.clone() })
 }
 
 /// An operation whose accesses have been checked.
@@ -85,13 +75,13 @@ pub(super) struct Draft<'a> {
     pub uses: SmallVec<[Use; 16]>,
     pub extra: Option<Box<Extra>>,
     /// Keeps the resident buffers among the uses on the device until the operation has been submitted.
-    fetched: Vec<Fetched>,
+    fetched: Option<Fetched>,
 }
 
 impl<'a> Draft<'a> {
     #[inline]
     pub fn new(stream: &'a Stream, label: &'a Label) -> Self {
-        Self { stream, label, uses: SmallVec::new(), extra: None, fetched: Vec::new() }
+        Self { stream, label, uses: SmallVec::new(), extra: None, fetched: None }
     }
 
     #[inline]
@@ -112,10 +102,10 @@ impl<'a> Draft<'a> {
     }
 
     #[cold]
-    pub fn wrong_device(&self, device: u32) -> Error {
-        let (name, own) = (self.stream.name(), self.stream.device());
+    fn wrong_device(&self, device: u32) -> Error {
+        let (name, own) = (Quoted(self.stream.name()), self.stream.device());
         Error::invalid(format!(
-            "a buffer on device {device} cannot be used by stream `{name}` on device {own}; copy it first"
+            "a buffer on device {device} cannot be used by stream {name} on device {own}; copy it first"
         ))
     }
 
@@ -149,7 +139,7 @@ impl<'a> Draft<'a> {
     #[inline]
     pub fn submission(&mut self, args: &mut [Argument<'_>]) -> Result<Submission<'_>> {
         if self.uses.iter().any(|used| used.region.resident().is_some()) {
-            self.fetched = self.fetch_residents(args)?;
+            self.fetch_residents(args)?;
         }
         Ok(Submission {
             slot: self.stream.0.slot,
@@ -159,13 +149,33 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// Brings the operation's resident buffers to the device, and points its uses and arguments at them there.
+    #[cold]
+    fn fetch_residents(&mut self, args: &mut [Argument<'_>]) -> Result<()> {
+        let check_device =
+            |device| if device == self.stream.device() { Ok(()) } else { Err(self.wrong_device(device)) };
+        let fetched = self.stream.core().fetch_uses(&self.uses, check_device)?;
+        for used in &mut self.uses {
+            (used.buffer, used.region) = fetched.place(used.region).unwrap_or((used.buffer, used.region));
+        }
+        for arg in args {
+            if let Argument::Buffer(region, _) = arg {
+                *region = fetched.place(*region).map_or(*region, |(_, placed)| placed);
+            }
+        }
+        self.fetched = Some(fetched);
+        Ok(())
+    }
+
     pub fn submit(&mut self, payload: &mut impl Payload) -> Result<Completion> {
-        submit(self.stream, self.submission(&mut [])?, payload)
+        let core = self.stream.core();
+        Ok(Completion { receipt: core.submit(self.submission(&mut [])?, payload)?, core: core.clone() })
     }
 
     pub fn launch(&mut self, kernel: &Kernel, grid: Grid, args: &[Arg<'_>]) -> Result<Completion> {
         let mut arguments = SmallVec::<[Argument<'_>; 16]>::new();
-        let alignment = self.stream.0.argument_alignment;
+        let device = &self.stream.core().devices()[self.stream.device() as usize];
+        let alignment = device.argument_alignment;
         for (index, arg) in args.iter().enumerate() {
             arguments.push(match &arg.0 {
                 ArgKind::Scalar(bytes, _) => Argument::Scalar(bytes),
@@ -184,6 +194,9 @@ impl<'a> Draft<'a> {
         }
         if grid.is_empty() {
             return self.submit(&mut Task::Nothing);
+        }
+        if device.whole_objects {
+            check_slices(kernel, &arguments)?;
         }
         let number = |arg: &Arg<'_>| match arg.0 {
             ArgKind::Scalar(_, number) | ArgKind::Buffer(Access { number, .. }) => number,
@@ -237,8 +250,34 @@ impl<'a> Draft<'a> {
 #[cold]
 fn misaligned(kernel: &Kernel, index: usize, offset: usize, alignment: usize) -> Error {
     Error::invalid(format!(
-        "argument {index} of `{}` starts at byte {offset}, but this device needs a multiple of {alignment}; \
+        "argument {index} of {} starts at byte {offset}, but this device needs a multiple of {alignment}; \
          pass the whole buffer with `only`, and the offset as a scalar",
-        kernel.name()
+        Quoted(kernel.name())
     ))
+}
+
+/// Where allocations are objects, slices of one become objects too, and those must not overlap one that is written (O21).
+fn check_slices(kernel: &Kernel, args: &[Argument<'_>]) -> Result<()> {
+    let buffers = args.iter().enumerate().filter_map(|(index, arg)| match *arg {
+        Argument::Buffer(region, mode) if region.len > 0 => Some((index, region, mode)),
+        _ => None,
+    });
+    for (written, region, _) in buffers.clone().filter(|(.., mode)| mode.writes()) {
+        let mut of_same_object = buffers.clone().filter(|(_, other, _)| other.memory == region.memory);
+        let overlaps = |other: Region| {
+            other.offset < region.offset + region.len && region.offset < other.offset + other.len
+        };
+        if of_same_object.clone().any(|(_, other, _)| other.offset > 0)
+            && let Some((other, ..)) =
+                of_same_object.find(|&(_, other, _)| other != region && overlaps(other))
+        {
+            let text = format!(
+                "argument {written} of {} is written and overlaps argument {other}, which OpenCL leaves undefined; \
+                 pass the whole buffer with `only`, and the offsets as scalars",
+                Quoted(kernel.name())
+            );
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+    }
+    Ok(())
 }

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::check_same_runtime;
-use crate::engine::{Label, Task};
-use crate::runtime::{Captured, Core};
+use crate::name::Quoted;
+use crate::runtime::{Core, GraphParts, Label};
 use crate::{Completion, Error, Name, Op, Result, Runtime, Stream};
 
 /// Work that was captured once and can be launched many times, from [`Runtime::capture`].
@@ -15,7 +15,7 @@ pub struct Graph {
     core: Arc<Core>,
     name: Name,
     device: u32,
-    captured: Captured,
+    parts: GraphParts,
 }
 
 impl Runtime {
@@ -48,12 +48,8 @@ impl Runtime {
                 lanes.push((stream.0.slot, stream.0.raw));
             }
         }
-        // Kept outside the lock's scope, so that a refused closure is not dropped under it.
-        let mut body = Some(body);
-        let captured = self
-            .core
-            .enter(|locked| locked.capture(&label, &lanes, || body.take().expect("called once")()))?;
-        Ok(Graph { core: self.core.clone(), name: label.name, device, captured })
+        let parts = self.core.capture(&label, &lanes, body)?;
+        Ok(Graph { core: self.core.clone(), name: label.name, device, parts })
     }
 }
 
@@ -69,24 +65,21 @@ impl Op<'_> {
     pub fn launch_graph(self, graph: &Graph) -> Result<Completion> {
         check_same_runtime(self.stream.core(), &graph.core, "graph")?;
         if self.stream.device() != graph.device {
-            let (name, device) = (&graph.name, graph.device);
+            let (name, device) = (Quoted(&graph.name), graph.device);
             return Err(Error::invalid(format!(
-                "graph `{name}` was captured on device {device}, and runs only there"
+                "graph {name} was captured on device {device}, and runs only there"
             )));
         }
-        let Captured { uses, native, steps, .. } = &graph.captured;
         self.finish(|draft| {
-            draft.uses.extend_from_slice(uses);
-            draft.submit(
-                &mut native.map_or_else(|| Task::Replay(steps.clone()), |(key, raw)| Task::Graph(key, raw)),
-            )
+            draft.uses.extend_from_slice(&graph.parts.uses);
+            draft.submit(&mut graph.parts.task())
         })
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        self.core.on_drop(|locked| locked.release_graph(&self.captured));
+        self.core.release_graph(&self.parts);
     }
 }
 

@@ -15,8 +15,7 @@ use super::buffer::BufferHandle;
 use super::op::check_lengths;
 use super::pinned::pinned_bytes;
 use crate::backend::{HostRegion, Mode};
-use crate::engine::{HostBlock, HostStorage, Use};
-use crate::runtime::Core;
+use crate::runtime::HostAccess;
 use crate::{Buffer, Error, Name, Result, Runtime};
 
 /// Elements in host memory that copies use directly, with no staging: a whole allocation, or a slice of one.
@@ -30,12 +29,7 @@ impl Runtime {
     #[track_caller]
     pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         let (bytes, site) = (pinned_bytes::<T>(len)?, Location::caller());
-        let (key, region) = self.core.enter(|locked| {
-            locked.check_may_wait()?;
-            let block =
-                if bytes == 0 { HostBlock::Pageable(Vec::new()) } else { locked.pinned(bytes, true)? };
-            locked.add_host_buffer(HostStorage::Block(block), site)
-        })?;
+        let (key, region) = self.core.host_buffer(bytes, site)?;
         let buffer = HostBuffer(Buffer::new(BufferHandle::new(&self.core, key, region), len));
         buffer.change(Mode::Overwrite, |bytes| bytes.fill(0)).map(|()| buffer)
     }
@@ -77,17 +71,8 @@ impl Runtime {
         }
         let bytes = std::ptr::slice_from_raw_parts(elements.cast(), elements.len() * size_of::<T>());
         let (region, site) = (HostRegion::of(bytes, false), Location::caller());
-        let (key, region) = self.core.enter(|locked| locked.borrow_host(&owner, region, writable, site))?;
+        let (key, region) = self.core.borrow_host(&owner, region, writable, site)?;
         Ok(HostBuffer(Buffer::new(BufferHandle::new(&self.core, key, region), elements.len())))
-    }
-}
-
-/// The host's use of some bytes, which ends when this is dropped.
-struct Visit<'a>(&'a Core, Use);
-
-impl Drop for Visit<'_> {
-    fn drop(&mut self) {
-        self.0.on_drop(|locked| locked.end_host_access(&self.1));
     }
 }
 
@@ -127,11 +112,8 @@ impl<T> HostBuffer<T> {
         self.0.region().on_host().expect("it was made on the host")
     }
 
-    fn visit(&self, mode: Mode) -> Result<Visit<'_>> {
-        let (core, used) = (&self.0.handle.core, self.0.access(mode).view());
-        let mut visit = None;
-        core.enter(|locked| locked.begin_host_access(&used).map(|()| visit = Some(Visit(core, used))))?;
-        Ok(visit.expect("the access began"))
+    fn visit(&self, mode: Mode) -> Result<HostAccess<'_>> {
+        self.0.handle.core.host_access(&self.0.access(mode).view())
     }
 
     #[allow(unsafe_code)]

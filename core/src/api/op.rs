@@ -8,8 +8,7 @@ use smallvec::SmallVec;
 
 use super::check_same_runtime;
 use super::draft::Draft;
-use crate::engine::{Label, Task};
-use crate::runtime::{Closure, Extra, Fate, Patience};
+use crate::runtime::{Closure, Extra, Label, Patience, Status, Task};
 use crate::{
     Access, Args, Buffer, Completion, Context, Error, Grid, Kernel, Result, Signaller, Stream, Timeline,
 };
@@ -73,9 +72,9 @@ impl<'a> Op<'a> {
     pub fn after(self, earlier: &Completion) -> Self {
         let same = check_same_runtime(self.stream.core(), &earlier.core, "completion");
         let receipt = &earlier.receipt;
-        self.order(same, |extra| match receipt.fate {
-            Fate::Captured(id) => extra.captured.push((id, receipt.point)),
-            _ => extra.order.after.push((receipt.point, receipt.outcome().cloned())),
+        self.order(same, |extra| match receipt.status {
+            Status::Captured(id) => extra.captured.push((id, receipt.point)),
+            _ => extra.constraints.after.push((receipt.point, receipt.outcome().cloned())),
         })
     }
 
@@ -83,7 +82,7 @@ impl<'a> Op<'a> {
     /// until it is issued, this operation and all that follows it stay on the host.
     pub fn wait(self, timeline: &'a Timeline, value: u64) -> Self {
         let same = check_same_runtime(self.stream.core(), &timeline.0.core, "timeline");
-        self.order(same, |extra| extra.order.waits.push((timeline.0.key, value)))
+        self.order(same, |extra| extra.constraints.waits.push((timeline.0.key, value)))
     }
 
     /// Raises a timeline to `value` when it finishes, or fails the timeline if it fails. It follows the lower
@@ -91,7 +90,7 @@ impl<'a> Op<'a> {
     pub fn signal(self, signaller: &'a Signaller, value: u64) -> Self {
         let timeline = &signaller.timeline().0;
         let same = check_same_runtime(self.stream.core(), &timeline.core, "signaller");
-        self.order(same, |extra| extra.order.signals.push((timeline.key, value)))
+        self.order(same, |extra| extra.constraints.signals.push((timeline.key, value)))
     }
 
     /// Says that it may block its stream until something else happens, as a collective does until its peers
@@ -159,7 +158,7 @@ impl<'a> Op<'a> {
     }
 
     /// As [`run`](Self::run), but returns at once. `work` is called when its turn comes, on one of the
-    /// runtime's own threads, or in a simulation on the thread that makes it ready.
+    /// runtime's own threads, or in a simulation on a thread that calls the runtime.
     pub fn defer(self, work: impl FnOnce(&Context<'_>) -> Result<()> + Send + 'static) -> Result<Completion> {
         let views = self.accesses().map(Access::view).collect();
         self.finish(|draft| draft.submit(&mut Task::Defer(Some(Box::new(work)), views)))

@@ -8,48 +8,36 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::bytes_of;
-use crate::engine::HostBlock;
-use crate::runtime::{Core, Locked, zeroed};
+use crate::runtime::{Call, Core, HostBlock, zeroed};
 use crate::{Error, Result, Runtime};
 
 /// Host memory that goes back to its pool when it is dropped.
 pub(super) struct Staging {
     pub core: Arc<Core>,
     pub block: Option<HostBlock>,
-    /// It counts as a call in progress, so that neither `shutdown` nor the exit takes the memory away.
-    pub brief: bool,
+    /// While the library itself is copying, this keeps `shutdown` and the exit from taking the memory away.
+    pub call: Option<Call>,
 }
 
 impl Staging {
     /// Pinned memory if there is any to be had at once, or else ordinary memory.
     pub fn new(core: &Arc<Core>, bytes: usize) -> Result<Self> {
-        let pinned = core.enter(|locked| {
-            locked.check_not_capturing("a transfer to or from the host")?;
-            locked.check_open()?;
-            Ok(Self::take_pinned(locked, bytes))
-        })?;
-        Self::or_pageable(core, pinned, bytes)
+        Self::or_pageable(core, core.staging(bytes)?, bytes)
     }
 
-    /// As `new`, for a transfer that has been accepted. It runs no user code, which could wait for that transfer.
+    /// As `new`, for a chunk of a transfer that has been accepted.
     pub fn for_chunk(core: &Arc<Core>, bytes: usize) -> Result<Self> {
-        let pinned = Self::take_pinned(&mut core.lock()?, bytes);
-        Self::or_pageable(core, pinned, bytes)
+        Self::or_pageable(core, core.chunk_staging(bytes)?, bytes)
     }
 
-    fn take_pinned(locked: &mut Locked<'_>, bytes: usize) -> Option<HostBlock> {
-        (bytes > 0).then(|| locked.pinned(bytes, false).ok()).flatten().inspect(|_| locked.begin_call())
+    fn or_pageable(core: &Arc<Core>, pinned: Option<(HostBlock, Call)>, bytes: usize) -> Result<Self> {
+        let (block, call) = pinned.unzip();
+        Ok(Self::from_block(core, block.map_or_else(|| zeroed(bytes).map(HostBlock::Pageable), Ok)?, call))
     }
 
-    fn or_pageable(core: &Arc<Core>, pinned: Option<HostBlock>, bytes: usize) -> Result<Self> {
-        let brief = pinned.is_some();
-        let block = pinned.map_or_else(|| zeroed(bytes).map(HostBlock::Pageable), Ok)?;
-        Ok(Self::from_block(core, block, brief))
-    }
-
-    pub fn from_block(core: &Arc<Core>, mut block: HostBlock, brief: bool) -> Self {
+    pub fn from_block(core: &Arc<Core>, mut block: HostBlock, call: Option<Call>) -> Self {
         block.reclaim();
-        Self { core: core.clone(), block: Some(block), brief }
+        Self { core: core.clone(), block: Some(block), call }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -64,13 +52,8 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         let pinned = self.block.take().filter(|block| matches!(block, HostBlock::Pinned(_)));
-        if pinned.is_some() || self.brief {
-            self.core.on_drop(|locked| {
-                pinned.into_iter().for_each(|block| locked.engine.give_back_host(block));
-                if self.brief {
-                    locked.end_call();
-                }
-            });
+        if pinned.is_some() || self.call.is_some() {
+            self.core.release_staging(pinned, self.call.take());
         }
     }
 }
@@ -121,15 +104,10 @@ impl Runtime {
     /// return memory to it, and then fails.
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
         let bytes = pinned_bytes::<T>(len)?;
-        let block = match bytes {
-            0 => HostBlock::Pageable(Vec::new()),
-            _ => self.core.enter(|locked| locked.pinned(bytes, true).inspect(|_| locked.begin_call()))?,
-        };
-        let mut memory = Staging::from_block(&self.core, block, bytes > 0);
+        let pinned = (bytes > 0).then(|| self.core.pinned(bytes)).transpose()?;
+        let mut memory = Staging::or_pageable(&self.core, pinned, bytes)?;
         memory.bytes_mut().fill(0);
-        if std::mem::take(&mut memory.brief) {
-            self.core.on_drop(|locked| locked.end_call());
-        }
+        self.core.release_staging(None, memory.call.take());
         Ok(Pinned { memory, element: PhantomData })
     }
 }

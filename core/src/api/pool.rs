@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::engine::{self, PoolKey};
-use crate::runtime::Core;
+use crate::runtime::{Core, PoolKey};
 use crate::{MemoryStats, Name, PoolOptions, Result, Runtime, Stream};
 
 /// Device memory with a budget of its own, so that one kind of buffer cannot starve another.
@@ -25,7 +24,7 @@ pub(super) struct PoolHandle {
 
 impl Drop for PoolHandle {
     fn drop(&mut self) {
-        self.runtime.core.on_drop(|locked| locked.engine.close_pool(self.key));
+        self.runtime.core.close_pool(self.key);
     }
 }
 
@@ -34,15 +33,8 @@ impl Runtime {
     pub fn pool(&self, name: impl Into<Name>, device: u32, options: PoolOptions) -> Result<Pool> {
         let name = name.into();
         options.check()?;
-        let key = self.core.enter(|locked| {
-            locked.check_open()?;
-            locked.engine.check_device(device)?;
-            let whole_objects = self.devices()[device as usize].whole_objects;
-            Ok(locked.engine.add_pool(engine::Pool::new(device, Some(name.clone()), options, whole_objects)))
-        })?;
-        let pool =
-            Pool(Arc::new(PoolHandle { runtime: self.clone(), key, name, device, movers: OnceLock::new() }));
-        self.core.enter(|locked| locked.fill_pool(key)).map(|()| pool)
+        let key = self.core.add_pool(&name, device, options)?;
+        Ok(Pool(Arc::new(PoolHandle { runtime: self.clone(), key, name, device, movers: OnceLock::new() })))
     }
 }
 
@@ -63,7 +55,7 @@ impl Pool {
 
     /// What it holds and has held.
     pub fn stats(&self) -> MemoryStats {
-        self.0.runtime.inspect(|engine| engine.pools[self.0.key].stats)
+        self.core().pool_stats(self.0.key)
     }
 }
 

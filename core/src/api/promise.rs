@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::draft::Draft;
 use super::stream::StreamHandle;
-use crate::engine::{Label, Spans};
+use crate::runtime::{Label, Spans};
 use crate::{Buffer, Error, Result, Runtime, Signaller, Stream, StreamOptions};
 
 /// The duty to fill a buffer from [`Stream::promise`]. Share it by reference to write from several threads.
@@ -58,16 +58,12 @@ impl Stream {
     /// Allocates a buffer that can be used at once, and filled later through the promise.
     #[track_caller]
     pub fn promise<T: Pod>(&self, len: usize) -> Result<(Promise<T>, Buffer<T>)> {
-        self.core().lock()?.check_not_capturing("a promise")?;
+        self.core().check_not_capturing("a promise")?;
         let buffer = self.alloc(len)?;
 
         let filled =
             self.runtime().signaller(format!("promise from {}", Location::caller()).into(), 0, true)?;
-        let mut locked = self.core().lock()?;
-        locked.check_open()?;
-        locked.engine.gate_buffer(buffer.handle.key, filled.timeline().0.key);
-        let chunks_wait = locked.engine.inherits_uses(buffer.handle.key);
-        drop(locked);
+        let chunks_wait = self.core().promise(buffer.handle.key, filled.timeline().0.key)?;
         let filler = self.runtime().filler(self.device(), chunks_wait)?;
         Ok((Promise { buffer: buffer.clone(), filler, filled, written: Mutex::default() }, buffer))
     }

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Backend, DeviceInfo, RawStream};
-use crate::engine::{Chore, Engine};
-use crate::runtime::{Core, Patience, reap_orphans};
-use crate::sync::in_user_code;
+use crate::runtime::Core;
 use crate::{
     Allocation, Error, Kernel, MemoryStats, Name, Result, RuntimeBuilder, Snapshot, Stats, Stream,
     StreamOptions,
@@ -33,17 +31,17 @@ impl Runtime {
 
     /// A runtime with other settings.
     pub fn builder(backend: impl Backend) -> RuntimeBuilder {
-        RuntimeBuilder::new(Box::new(backend))
+        RuntimeBuilder::new(Arc::new(backend))
     }
 
     /// The backend's name: `cuda`, `opencl` or `sim`.
     pub fn backend_name(&self) -> &'static str {
-        self.core.backend.name()
+        self.core.backend().name()
     }
 
     /// The backend, if it is a `B`.
     pub fn backend<B: Backend>(&self) -> Option<&B> {
-        (&*self.core.backend as &dyn Any).downcast_ref()
+        (self.core.backend() as &dyn Any).downcast_ref()
     }
 
     /// Makes driver calls of your own. They are refused after shutdown, exit or a fork, and both `shutdown`
@@ -56,14 +54,12 @@ impl Runtime {
                 std::any::type_name::<B>()
             ))
         })?;
-        // Kept outside the lock's scope, so that a refused closure is not dropped under it.
-        let mut call = Some(call);
-        self.core.enter(|locked| locked.call_backend(|_| call.take().expect("called once")(backend)))
+        self.core.call_backend(|| call(backend))
     }
 
     /// The backend's devices. A device's number is its index here.
     pub fn devices(&self) -> &[DeviceInfo] {
-        &self.core.devices
+        self.core.devices()
     }
 
     /// A new stream on device 0. A runtime can have 4,096 streams at once.
@@ -73,19 +69,8 @@ impl Runtime {
 
     /// A new stream, on any device and with any priority.
     pub fn stream_with(&self, name: impl Into<Name>, options: StreamOptions) -> Result<Stream> {
-        let (name, StreamOptions { device, priority }) = (name.into(), options);
-        let (slot, raw, pool) = self.core.enter(|locked| {
-            if locked.check_may_wait().is_ok() && locked.engine.is_closing_poll_due() {
-                locked.poll_closing_streams();
-            }
-            locked.check_open()?;
-            locked.engine.check_device(device)?;
-            locked.engine.check_room_for_stream()?;
-            let raw = locked.call_device(device, |backend| backend.create_stream(device, &name, priority))?;
-            let slot = locked.engine.open_stream(name.clone(), raw);
-            let slot = slot.inspect_err(|_| locked.engine.add_chore(Chore::DestroyStream(raw)))?;
-            Ok((slot, raw, locked.engine.devices[device as usize].pool))
-        })?;
+        let name = name.into();
+        let (slot, raw, pool) = self.core.create_stream(&name, options)?;
         Ok(Stream::new(self.clone(), name, slot, raw, pool))
     }
 
@@ -98,47 +83,28 @@ impl Runtime {
     #[allow(unsafe_code)]
     pub unsafe fn adopt_stream(&self, name: impl Into<Name>, raw: RawStream) -> Result<Stream> {
         let name = name.into();
-        let (slot, pool) = self.core.enter(|locked| {
-            locked.check_open()?;
-            Ok((
-                locked.engine.open_stream(name.clone(), raw)?,
-                locked.engine.devices[raw.device() as usize].pool,
-            ))
-        })?;
+        let (slot, raw, pool) = self.core.adopt_stream(&name, raw)?;
         Ok(Stream::new(self.clone(), name, slot, raw, pool))
     }
 
     /// Compiles a kernel for every device now, and not at its first launch, where that may stall others.
     pub fn load(&self, kernel: &Kernel) -> Result<()> {
-        let mut devices = 0..self.devices().len() as u32;
-        self.core.enter(|locked| devices.try_for_each(|device| locked.load(kernel, device).map(drop)))
+        self.core.load(kernel)
     }
 
     /// Waits for all the work submitted so far and, except inside a closure or callback, for the callbacks
     /// that are due. Returns a failure that no `synchronize` has reported, if there is one.
     pub fn synchronize(&self) -> Result<()> {
-        let nested = in_user_code();
-        self.core.enter(|locked| {
-            let all: Vec<_> = locked.engine.slots().map(|slot| locked.engine.last_submitted(slot)).collect();
-            all.into_iter().try_for_each(|last| locked.wait_for(last, Patience::DEVICE))?;
-            locked.wait(Patience::HOST, |state, _| {
-                (nested || state.engine.watch.callbacks_due == 0).then_some(())
-            })?;
-            locked.unlocked(reap_orphans);
-            locked.engine.take_any_unreported().map_or(Ok(()), Err)
-        })
+        self.core.synchronize()
     }
 
     /// Gives the driver back all idle device memory, pinned memory and events, without waiting for any.
     /// Returns the bytes of device memory.
+    ///
+    /// Where a free [waits](DeviceInfo::frees_wait) for the device, as on CUDA, and work is in flight, one of the
+    /// runtime's own threads makes the frees once that work has ended.
     pub fn trim(&self) -> Result<usize> {
-        self.core.enter(|locked| {
-            locked.check_running()?;
-            locked.check_not_capturing("trimming")?;
-            let issued: Vec<_> = locked.engine.slots().map(|slot| locked.engine.last_issued(slot)).collect();
-            locked.refresh(&issued);
-            Ok(locked.engine.shed())
-        })
+        self.core.trim()
     }
 
     /// Finishes all work, runs the callbacks, and releases everything. Handles that remain give errors.
@@ -147,45 +113,35 @@ impl Runtime {
     /// New work is refused from the start, and work that waits for a signal which was never submitted fails.
     /// After a timeout nothing has been released, and the call may be repeated. It is refused while a buffer
     /// is [exported](crate::Buffer::export). A [`Pinned`](crate::Pinned) that is still held stays valid, and is
-    /// never freed.
+    /// never freed. If a device is only presumed lost and will not show that its work has ended, this fails as
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost), and releases nothing.
     pub fn shutdown(&self, timeout: Duration) -> Result<()> {
-        self.core.lock()?.shut_down(timeout)?;
-        reap_orphans();
-        Ok(())
-    }
-
-    /// Looks at the engine. A forked child cannot, and sees nothing.
-    pub(super) fn inspect<T: Default>(&self, look: impl FnOnce(&Engine) -> T) -> T {
-        self.core.lock().map(|locked| look(&locked.engine)).unwrap_or_default()
+        self.core.shut_down(timeout)
     }
 
     /// Counts what has been issued and what is live. This polls nothing.
     pub fn stats(&self) -> Stats {
-        self.inspect(Engine::stats)
+        self.core.stats()
     }
 
     /// The state of one device's own pool. Each [`Pool`](crate::Pool) that you make counts for itself.
     pub fn memory_stats(&self, device: u32) -> Result<MemoryStats> {
-        let engine = &self.core.lock()?.engine;
-        match engine.devices.get(device as usize) {
-            Some(device) => Ok(engine.pools[device.pool].stats),
-            None => engine.check_device(device).map(|()| MemoryStats::default()),
-        }
+        self.core.memory_stats(device)
     }
 
     /// The state of the pinned host pool.
     pub fn pinned_stats(&self) -> MemoryStats {
-        self.inspect(|engine| engine.host_pool.stats)
+        self.core.pinned_stats()
     }
 
     /// The live buffers that hold pool memory, largest first.
     pub fn allocations(&self) -> Vec<Allocation> {
-        self.inspect(|engine| engine.allocations(None))
+        self.core.allocations()
     }
 
     /// The work that is not known to have finished, and why each part of it waits.
     pub fn snapshot(&self) -> Snapshot {
-        self.inspect(Engine::snapshot)
+        self.core.snapshot()
     }
 }
 

@@ -8,8 +8,8 @@ use bytemuck::Pod;
 
 use super::{check_same_runtime, draft};
 use crate::backend::RawStream;
-use crate::engine::{Label, PoolKey, Slot};
-use crate::runtime::{Core, Patience};
+use crate::name::Quoted;
+use crate::runtime::{Core, Label, PoolKey, Slot};
 use crate::{
     Args, Buffer, Completion, Error, Graph, Grid, Kernel, Name, Op, Pool, Result, Runtime, Signaller,
     Timeline, Transfer,
@@ -27,7 +27,8 @@ pub(super) struct StreamHandle {
     name: Name,
     pub slot: Slot,
     pub raw: RawStream,
-    pub argument_alignment: usize,
+    /// A launch needs a closer look if an argument's offset has one of these bits.
+    pub unusual_offsets: usize,
     pub pool: PoolKey,
     /// For a handle from `with_pool`: the one that closes the stream, and the pool that it keeps open.
     borrowed: Option<(Stream, Pool)>,
@@ -36,15 +37,16 @@ pub(super) struct StreamHandle {
 impl Drop for StreamHandle {
     fn drop(&mut self) {
         if self.borrowed.is_none() {
-            self.runtime.core.on_drop(|locked| locked.engine.close_stream(self.slot));
+            self.runtime.core.close_stream(self.slot);
         }
     }
 }
 
 impl Stream {
     pub(super) fn new(runtime: Runtime, name: Name, slot: Slot, raw: RawStream, pool: PoolKey) -> Self {
-        let argument_alignment = runtime.devices()[raw.device() as usize].argument_alignment;
-        Self(Arc::new(StreamHandle { runtime, name, slot, raw, argument_alignment, pool, borrowed: None }))
+        let device = &runtime.devices()[raw.device() as usize];
+        let unusual_offsets = if device.whole_objects { usize::MAX } else { device.argument_alignment - 1 };
+        Self(Arc::new(StreamHandle { runtime, name, slot, raw, unusual_offsets, pool, borrowed: None }))
     }
 
     /// Another handle to the same stream, which allocates from `pool` and not from its device's own.
@@ -52,10 +54,10 @@ impl Stream {
         check_same_runtime(self.core(), pool.core(), "pool")?;
         if pool.device() != self.device() {
             return Err(Error::invalid(format!(
-                "pool `{}` is on device {}, and stream `{}` on device {}",
-                pool.name(),
+                "pool {} is on device {}, and stream {} on device {}",
+                Quoted(pool.name()),
                 pool.device(),
-                self.name(),
+                Quoted(self.name()),
                 self.device()
             )));
         }
@@ -173,11 +175,7 @@ impl Stream {
 
     /// Waits for all the work submitted so far. Returns the first failure since the last call, if any.
     pub fn synchronize(&self) -> Result<()> {
-        self.core().enter(|locked| {
-            let last = locked.engine.last_submitted(self.0.slot);
-            locked.wait_for(last, Patience::DEVICE)?;
-            locked.engine.take_unreported(self.0.slot).map_or(Ok(()), Err)
-        })
+        self.core().synchronize_stream(self.0.slot)
     }
 }
 

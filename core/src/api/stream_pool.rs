@@ -3,7 +3,6 @@
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::engine::Turn;
 use crate::{Name, Result, Runtime, Stream, StreamOptions};
 
 /// Lends out streams, and makes another when none is free. A clone is another handle to the same pool.
@@ -21,7 +20,7 @@ struct Lender {
 impl Lender {
     /// Fails in a forked child, where the lock may be held for ever.
     fn idle(&self) -> Result<MutexGuard<'_, Vec<Stream>>> {
-        self.runtime.core.lock()?;
+        self.runtime.core.check_not_forked()?;
         Ok(self.idle.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
@@ -44,12 +43,9 @@ impl StreamPool {
     pub fn borrow(&self) -> Result<PooledStream> {
         let Lender { runtime, name, options, .. } = &*self.0;
         let mut idle = self.0.idle()?;
-        let mut locked = runtime.core.lock()?;
-        locked.check_open()?;
-        let clear = idle.iter().position(|stream| locked.engine.turn(stream.0.slot) == Turn::Clear);
+        let clear = runtime.core.take_clear_stream(idle.iter().map(|stream| stream.0.slot))?;
         let found = clear.map(|index| idle.remove(index));
-        found.iter().for_each(|stream| locked.engine.disown_failure(stream.0.slot));
-        drop((locked, idle));
+        drop(idle);
         let stream = found.map_or_else(|| runtime.stream_with(name.clone(), *options), Ok)?;
         Ok(PooledStream { stream, pool: self.clone() })
     }

@@ -7,8 +7,7 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use super::check_same_runtime;
-use crate::engine::{Engine, Reach, TimelineKey, Wants};
-use crate::runtime::{Core, Patience, Pending};
+use crate::runtime::{Awaited, Core, Patience, Pending, TimelineKey};
 use crate::{Error, Name, Result, Runtime};
 
 /// The waiting side of a 64-bit counter that only rises. A clone is another handle to the same timeline.
@@ -25,7 +24,7 @@ pub(super) struct TimelineHandle {
 
 impl Drop for TimelineHandle {
     fn drop(&mut self) {
-        self.core.on_drop(|locked| locked.engine.release_timeline(self.key));
+        self.core.release_timeline(self.key);
     }
 }
 
@@ -43,7 +42,7 @@ struct SignallerHandle {
 impl Drop for SignallerHandle {
     fn drop(&mut self) {
         let TimelineHandle { core, key, .. } = &*self.timeline.0;
-        core.on_drop(|locked| locked.engine.abandon_timeline(*key, self.promise));
+        core.abandon_timeline(*key, self.promise);
     }
 }
 
@@ -56,10 +55,7 @@ impl Runtime {
     }
 
     pub(super) fn signaller(&self, name: Name, value: u64, promise: bool) -> Result<Signaller> {
-        let key = self.core.enter(|locked| {
-            locked.check_open()?;
-            Ok(locked.engine.add_timeline(name.clone(), value))
-        })?;
+        let key = self.core.add_timeline(&name, value)?;
         let timeline = Timeline(Arc::new(TimelineHandle { core: self.core.clone(), key, name }));
         Ok(Signaller(Arc::new(SignallerHandle { timeline, promise })))
     }
@@ -75,38 +71,21 @@ impl Signaller {
     /// signal that has been issued, from the host or on a stream.
     pub fn signal(&self, value: u64) -> Result<()> {
         let TimelineHandle { core, key, .. } = &*self.timeline().0;
-        core.enter(|locked| {
-            locked.check_not_capturing("a timeline")?;
-            locked.check_open()?;
-            locked.engine.signal_from_host(*key, value)
-        })
+        core.signal(*key, value)
     }
 
     /// Fails the timeline for good, and with it all that waits for a value it has not reached. Only the first
     /// failure counts.
     pub fn fail(&self, error: Error) {
         let TimelineHandle { core, key, .. } = &*self.timeline().0;
-        // Only a forked child is refused, and it has nobody to tell.
-        let _ = core.enter(|locked| {
-            locked.engine.fail_timeline(*key, &error);
-            Ok(())
-        });
+        core.fail_timeline(*key, &error);
     }
 }
 
 impl Timeline {
     /// The value now, or the timeline's failure. After a wait for `v` has succeeded, this is at least `v`.
     pub fn value(&self) -> Result<u64> {
-        let TimelineHandle { core, key, .. } = &*self.0;
-        core.enter(|locked| {
-            locked.check_not_capturing("a timeline")?;
-            // A runtime that has been shut down has nothing to poll, and still knows its last value.
-            let _ = locked.check(|state, wants| {
-                wants.points.extend(state.engine.signals_in_flight(*key));
-                None::<()>
-            });
-            locked.engine.timeline_value(*key)
-        })
+        self.0.core.timeline_value(self.0.key)
     }
 
     /// Waits until the value is at least `value`.
@@ -138,7 +117,8 @@ impl fmt::Debug for Timeline {
 #[derive(Clone, Debug)]
 #[must_use = "a wait does nothing until it is waited for or awaited"]
 pub struct Wait {
-    values: Vec<(Timeline, u64)>,
+    timelines: Vec<Timeline>,
+    values: Vec<(TimelineKey, u64)>,
     any: bool,
 }
 
@@ -146,7 +126,8 @@ impl Wait {
     /// Waits until every timeline has reached its value.
     pub fn all(values: &[(&Timeline, u64)]) -> Self {
         Self {
-            values: values.iter().map(|&(timeline, value)| (timeline.clone(), value)).collect(),
+            timelines: values.iter().map(|&(timeline, _)| timeline.clone()).collect(),
+            values: values.iter().map(|&(timeline, value)| (timeline.0.key, value)).collect(),
             any: false,
         }
     }
@@ -157,30 +138,19 @@ impl Wait {
     }
 
     fn core(&self) -> Result<Option<&Arc<Core>>> {
-        let mut cores = self.values.iter().map(|(timeline, _)| &timeline.0.core);
+        let mut cores = self.timelines.iter().map(|timeline| &timeline.0.core);
         let Some(first) = cores.next() else { return Ok(None) };
         cores.try_for_each(|core| check_same_runtime(first, core, "timeline"))?;
         Ok(Some(first))
     }
 
-    fn result(&self, engine: &Engine, wants: &mut Wants) -> Option<Result<usize>> {
-        let mut failure = None;
-        for (index, (timeline, value)) in self.values.iter().enumerate() {
-            match engine.reach(timeline.0.key, *value) {
-                Reach::Reached if self.any => return Some(Ok(index)),
-                Reach::Reached => continue,
-                Reach::Failed(error) => failure = failure.or(Some(error)),
-                Reach::Issued(point) => wants.points.push(point),
-                Reach::Unissued(_) | Reach::Unsignalled => {}
-            }
-            wants.values.push((timeline.0.key, *value));
-        }
-        failure.map(Err).or(wants.values.is_empty().then_some(Ok(0)))
+    fn awaited(&self) -> Awaited<'_> {
+        if self.any { Awaited::Any(&self.values) } else { Awaited::All(&self.values) }
     }
 
     fn wait_with(&self, patience: Patience) -> Result<usize> {
         let Some(core) = self.core()? else { return Ok(0) };
-        core.enter(|locked| locked.wait(patience, |state, wants| self.result(&state.engine, wants)))?
+        core.wait(self.awaited(), patience)
     }
 
     /// Blocks until the wait ends.
@@ -217,16 +187,14 @@ impl Future for WaitFuture {
     fn poll(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Result<usize>> {
         let Self { wait, pending } = self.get_mut();
         let Some(core) = wait.core()? else { return Poll::Ready(Ok(0)) };
-        pending
-            .poll(core, context.waker(), |state, wants| wait.result(&state.engine, wants))
-            .map(|result| result?)
+        core.poll(pending, context.waker(), wait.awaited())
     }
 }
 
 impl Drop for WaitFuture {
     fn drop(&mut self) {
-        if let Some((timeline, _)) = self.wait.values.first() {
-            self.pending.cancel(&timeline.0.core);
+        if let Some(timeline) = self.wait.timelines.first() {
+            timeline.0.core.cancel(&mut self.pending);
         }
     }
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::check_same_runtime;
-use crate::engine::{ObjectKey, Task};
-use crate::runtime::Core;
+use crate::runtime::{Core, ObjectKey, Task};
 use crate::{Completion, Error, Result, Stream};
 
 /// The moment at which a stream reaches one point, from [`Stream::timestamp`].
@@ -23,7 +22,7 @@ struct Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        self.core.on_drop(|locked| locked.engine.release_object(self.key));
+        self.core.release_timestamp(self.key);
     }
 }
 
@@ -37,7 +36,7 @@ impl Stream {
     /// Notes the device's time once the work submitted so far on this stream has finished.
     #[track_caller]
     pub fn timestamp(&self) -> Result<Timestamp> {
-        let key = self.core().lock()?.engine.add_object(None);
+        let key = self.core().add_timestamp()?;
         let event = Event { core: self.core().clone(), key };
         let completion =
             self.op("timestamp").finish(|draft| draft.submit(&mut Task::Timestamp(key, None)))?;
@@ -55,6 +54,6 @@ impl Timestamp {
         }
         earlier.completion.wait()?;
         self.completion.wait()?;
-        self.event.core.enter(|locked| locked.elapsed(earlier.event.key, self.event.key))
+        self.event.core.elapsed(earlier.event.key, self.event.key)
     }
 }

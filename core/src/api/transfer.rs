@@ -17,9 +17,8 @@ use super::check_same_runtime;
 use super::draft::Draft;
 use super::op::check_lengths;
 use super::pinned::Staging;
-use crate::backend::Region;
-use crate::engine::{Task, TransferKey, Use};
-use crate::runtime::{Core, zeroed};
+use crate::backend::{Region, Use};
+use crate::runtime::{Core, Task, TransferKey, zeroed};
 use crate::{
     Access, Buffer, Completion, CompletionFuture, Error, ErrorKind, Op, Pinned, Refused, Result, Stream,
 };
@@ -74,7 +73,7 @@ impl Draft<'_> {
             );
             last = Some(completion);
         }
-        core.enter(|_| Ok(last.expect("there are several chunks")))
+        core.end_chunks().map(|()| last.expect("there are several chunks"))
     }
 
     fn download<T: Pod>(&mut self, from: &Buffer<T>) -> Result<Transfer<Vec<T>>> {
@@ -95,7 +94,7 @@ impl Draft<'_> {
             (completion, claim)
         });
         let transfer = Transfer { chunks: chunks.collect(), finish };
-        core.enter(|_| Ok(())).map(|()| transfer)
+        core.end_chunks().map(|()| transfer)
     }
 
     /// Submits a transfer of the access that was added last, as chunks that `supply` must give their memory.
@@ -108,8 +107,7 @@ impl Draft<'_> {
         };
         let chunks: Vec<_> = (0..whole.region.len).step_by(CHUNK).map(chunk).collect();
         let op = self.submission(&mut [])?;
-        // Not `enter`, whose callbacks could wait for this stream.
-        let receipts = core.lock()?.submit_chunks(op, &chunks)?;
+        let receipts = core.submit_chunks(op, &chunks)?;
         let completions = receipts.into_iter().map(|receipt| Completion { core: core.clone(), receipt });
         Ok(chunks.iter().map(|chunk| chunk.region).zip(completions).collect())
     }
@@ -138,11 +136,7 @@ fn supply(
 ) {
     let block =
         host.as_mut().map(|host| host.block.take().expect("it is new")).map_err(|error| error.clone());
-    // Only a forked child is refused, and it has no chunks.
-    if let Ok(mut locked) = chunk.core.lock() {
-        locked
-            .supply(chunk.receipt.point, block.map(|host| Task::Transfer { download, device, host, claim }));
-    }
+    chunk.core.supply(&chunk.receipt, block.map(|host| Task::Transfer { download, device, host, claim }));
 }
 
 impl Op<'_> {
@@ -217,38 +211,27 @@ struct Claim {
 
 impl Claim {
     fn new(core: &Arc<Core>, bytes: usize) -> Result<Self> {
-        Ok(Self { core: core.clone(), key: core.lock()?.engine.add_claim(), bytes })
+        Ok(Self { core: core.clone(), key: core.add_claim()?, bytes })
     }
 
-    fn redeem(&self, brief: bool) -> Result<Staging> {
+    fn redeem(&self, to_copy: bool) -> Result<Staging> {
         if self.bytes == 0 {
-            return Ok(Staging { core: self.core.clone(), block: None, brief: false });
+            return Ok(Staging { core: self.core.clone(), block: None, call: None });
         }
-        let mut locked = self.core.lock()?;
-        // The driver may have unmapped its pinned memory by now (C46).
-        locked.check_not_exited()?;
-        let block = locked.engine.take_claim(self.key);
-        if brief && block.is_some() {
-            locked.begin_call();
-        }
-        drop(locked);
         let gone = || {
             Error::new(
                 ErrorKind::ShutDown,
                 "the transfer's memory is gone: it was taken already, or released by shutdown",
             )
         };
-        Ok(Staging::from_block(&self.core, block.ok_or_else(gone)?, brief))
+        let (block, call) = self.core.redeem(self.key, to_copy)?.ok_or_else(gone)?;
+        Ok(Staging::from_block(&self.core, block, call))
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.core.on_drop(|locked| {
-            if let Some(block) = locked.engine.take_claim(self.key) {
-                locked.engine.give_back_host(block);
-            }
-        });
+        self.core.release_claim(self.key);
     }
 }
 

@@ -72,6 +72,10 @@ impl ExitGate {
         if self.0.state.load(Ordering::Relaxed) == FORKED { Err(forked()) } else { Ok(()) }
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn register(&self, runtime: &Arc<impl Stoppable + 'static>) {
         if self.check_not_forked().is_err() {
             return;

@@ -29,8 +29,9 @@ use crate::{Error, ErrorKind, Kernel, Name, Result};
 /// stream come one at a time, except that a bare event ([`Work::Nothing`] with no waits) may be asked for
 /// at any moment.
 ///
-/// An error of kind [`DeviceLost`](ErrorKind::DeviceLost) ends all use of that device but the release of
-/// its objects. Methods report errors and do not panic. Dropping a backend must not call the driver.
+/// An error of kind [`DeviceLost`](ErrorKind::DeviceLost) says that the device's work is over, and ends all use of it but
+/// the release of its objects. After any other loss, its memory is held until an event shows that its work has ended.
+/// A panic counts as an error of kind [`Panicked`](ErrorKind::Panicked). Dropping a backend must not call the driver.
 ///
 /// # Safety
 ///
@@ -62,7 +63,8 @@ pub unsafe trait Backend: Any + Send + Sync {
     ///
     /// After an error, any part of the command may have been issued; the runtime sends its waits and its
     /// event again with no work. A command with no work may be refused as [`Busy`](ErrorKind::Busy) while
-    /// other code captures the stream; any other failure of one counts as the loss of the device.
+    /// other code captures the stream; any other failure of one counts as the loss of the device. Work that
+    /// is refused as [`OutOfMemory`](ErrorKind::OutOfMemory) may be sent again, once idle memory has been freed.
     unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>>;
 
     /// Whether an event has finished. Any error counts as the loss of the device.
@@ -142,7 +144,8 @@ pub unsafe trait Backend: Any + Send + Sync {
         None
     }
 
-    /// The backend's virtual time, if it is a simulator. The runtime then starts no thread.
+    /// The backend's virtual time, if it is a simulator. The runtime's helpers then run on the threads that
+    /// call it, and it starts none.
     fn simulation(&self) -> Option<&dyn Simulation> {
         None
     }
@@ -169,6 +172,15 @@ pub struct DeviceInfo {
     pub memory_bytes: Option<u64>,
     /// A [`RawMemory`] is an address, so regions of different ones can overlap.
     pub addresses: bool,
+    /// Freeing or unpinning memory, and closing the backend, may wait for all the work on the device. The runtime then
+    /// keeps them out of calls that must not block.
+    pub frees_wait: bool,
+    /// Loading a kernel may do so too.
+    pub loads_wait: bool,
+    /// How many commands, waits and events one stream can hold before a submission blocks, if that is bounded.
+    pub queue_depth: Option<u32>,
+    /// Its loss ends every other device of the backend.
+    pub shares_loss: bool,
 }
 
 impl DeviceInfo {
@@ -181,6 +193,10 @@ impl DeviceInfo {
             native_graphs: false,
             memory_bytes: None,
             addresses: false,
+            frees_wait: false,
+            loads_wait: false,
+            queue_depth: None,
+            shares_loss: false,
         }
     }
 }
@@ -215,6 +231,17 @@ pub trait Simulation {
     /// The buffer that lies here has been given a name, or with `None`, is gone. This is called under the
     /// runtime's lock, and must not call user code.
     fn name_region(&self, _region: Region, _name: Option<&Name>) {}
+
+    /// One of `options` ways in which the runtime's own threads could take turns.
+    fn choose(&self, _options: usize) -> usize {
+        0
+    }
+
+    /// Whether the runtime should check its own invariants after every step, and, once dropped, wait to be shut down
+    /// by the next runtime on this simulation and thread, as it would on a real driver.
+    fn is_strict(&self) -> bool {
+        false
+    }
 }
 
 /// Why [`Simulation::advance`] returned.

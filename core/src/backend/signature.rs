@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::{Argument, Mode};
+use crate::name::Quoted;
 use crate::{Error, Result};
 
 /// A primitive number.
@@ -120,9 +121,13 @@ impl Parameter {
 }
 
 #[derive(Debug)]
-pub(crate) struct Signature(pub Vec<Parameter>);
+pub(crate) struct Signature(Vec<Parameter>);
 
 impl Signature {
+    pub fn new(parameters: Vec<Parameter>) -> Self {
+        Self(parameters)
+    }
+
     /// `numbers` has the type of each argument's value or elements.
     #[inline(always)]
     pub fn check(&self, kernel: &str, args: &[Argument<'_>], numbers: &[Option<Number>]) -> Result<()> {
@@ -140,7 +145,8 @@ impl Signature {
     #[cold]
     fn wrong_count(&self, kernel: &str, passed: usize) -> Error {
         Error::invalid(format!(
-            "kernel `{kernel}` takes {} arguments, and the launch passed {passed}",
+            "kernel {} takes {} arguments, and the launch passed {passed}",
+            Quoted(kernel),
             self.0.len()
         ))
     }
@@ -167,8 +173,9 @@ impl Signature {
             (.., number) => format!("was passed a {}", number.map_or("value".into(), |number| number.to_string())),
         };
         Error::invalid(format!(
-            "argument {index} of kernel `{kernel}` (`{}`) {problem}",
-            parameter.declaration
+            "argument {index} of kernel {} ({}) {problem}",
+            Quoted(kernel),
+            Quoted(&parameter.declaration)
         ))
     }
 }

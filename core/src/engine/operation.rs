@@ -1,17 +1,20 @@
-//! What the engine knows of an operation: its label, its accesses, what it follows and what it does.
+//! What the engine knows of an operation: its label, the order that was asked for, and what it does.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::clock::Point;
-use super::hazards::Hazard;
-use super::host_pool::HostBlock;
-use super::{BufferKey, ObjectKey, ThreadToken, TimelineKey, TransferKey, Use};
-use crate::backend::{Mode, Piece, RawEvent, RawGraph, RawKernel, Region};
+use super::host_block::HostBlock;
+use super::keys::{ObjectKey, TimelineKey, TransferKey};
+use super::order::Point;
+use crate::backend::{Argument, Mode, Number, Piece, RawEvent, RawGraph, RawKernel, Region, Use};
 use crate::error::Site;
+use crate::sync::ThreadToken;
 use crate::{Context, Error, Grid, Kernel, Name, Result};
+
+/// User code that is due.
+pub(crate) type Callback = Box<dyn FnOnce() + Send>;
 
 /// Where a failure is left for the handles of its operation. The handles own it, so the engine keeps no
 /// history of failures.
@@ -41,40 +44,9 @@ impl Label {
     }
 }
 
-/// Why one operation follows another.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Why {
-    Hazard(Hazard, BufferKey),
-    Reuse(BufferKey),
-    Timeline(TimelineKey),
-    LowerSignal(TimelineKey),
-    After,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Dep {
-    pub point: Point,
-    pub why: Why,
-}
-
-/// The latest operation to follow on each other stream.
-#[derive(Debug, Default)]
-pub(crate) struct Deps(pub SmallVec<[Dep; 4]>);
-
-impl Deps {
-    #[inline(never)]
-    pub fn add(&mut self, point: Point, why: Why) {
-        match self.0.iter_mut().find(|dep| dep.point.slot() == point.slot()) {
-            Some(dep) if dep.point < point => *dep = Dep { point, why },
-            Some(_) => {}
-            None => self.0.push(Dep { point, why }),
-        }
-    }
-}
-
 /// The order that the user asked for, beyond the accesses. Failure travels along all of it.
 #[derive(Debug, Default)]
-pub(crate) struct Order {
+pub(crate) struct Constraints {
     pub after: Vec<(Point, Option<Outcome>)>,
     pub waits: Vec<(TimelineKey, u64)>,
     pub signals: Vec<(TimelineKey, u64)>,
@@ -113,11 +85,13 @@ pub(crate) enum Task {
         claim: Option<TransferKey>,
     },
     Graph(ObjectKey, RawGraph),
-    Replay(Arc<[Step]>),
+    Replay(Arc<[Recorded]>),
     Timestamp(ObjectKey, Option<RawEvent>),
     /// The work stays with a thread that waits for its turn.
     Caller(ThreadToken),
     Defer(Option<Deferred>, Vec<Use>),
+    /// A launch whose kernel a helper must load first, with the types of its arguments.
+    Unloaded(Box<Launch>, Vec<Option<Number>>),
 }
 
 pub(crate) struct Launch {
@@ -125,6 +99,16 @@ pub(crate) struct Launch {
     pub loaded: RawKernel,
     pub grid: Grid,
     pub args: Vec<OwnedArgument>,
+}
+
+impl Launch {
+    pub fn arguments(&self) -> SmallVec<[Argument<'_>; 16]> {
+        let borrowed = self.args.iter().map(|arg| match *arg {
+            OwnedArgument::Buffer(region, mode) => Argument::Buffer(region, mode),
+            OwnedArgument::Scalar(ref bytes) => Argument::Scalar(bytes),
+        });
+        borrowed.collect()
+    }
 }
 
 pub(crate) enum OwnedArgument {
@@ -141,7 +125,7 @@ pub(crate) enum Repeatable {
 }
 
 /// One command of a graph on a backend that has none of its own.
-pub(crate) struct Step {
+pub(crate) struct Recorded {
     pub label: Label,
     pub uses: Vec<Use>,
     pub work: Repeatable,
@@ -167,6 +151,16 @@ impl Task {
             Self::Timestamp(..) => Kind::Timestamp,
             Self::Caller(_) => Kind::Run,
             Self::Defer(..) => Kind::Defer,
+            Self::Unloaded(..) => Kind::Defer,
+        }
+    }
+
+    /// How many commands the driver gets for it.
+    pub fn pieces(&self) -> usize {
+        match self {
+            Self::Plain(Repeatable::Copies(pieces)) => pieces.len(),
+            Self::Replay(commands) => commands.len(),
+            _ => 1,
         }
     }
 

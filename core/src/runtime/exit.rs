@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::Shared;
-use super::state::Phase;
+use super::state::{Phase, Shared};
 use crate::backend::{Stoppable, exiting};
+use crate::engine::schedule::Loss;
 
 impl Stoppable for Shared {
     fn stop(&self) {
@@ -12,17 +12,18 @@ impl Stoppable for Shared {
             return;
         };
         locked.phase = Phase::Exited;
-        (0..self.devices.len() as u32).for_each(|device| locked.engine.lose_device(device, exiting()));
-        locked.engine.wake_all();
+        for device in 0..self.devices.len() as u32 {
+            locked.engine.lose_device(device, Loss::Presumed, exiting());
+        }
+        locked.engine.schedule.wake_all();
     }
 
     fn await_calls(&self, start: Instant, timeout: Duration) {
         let Ok(mut locked) = self.lock() else { return };
-        while locked.calls > 0
+        while !locked.await_calls()
             && let Some(left) = timeout.checked_sub(start.elapsed())
         {
-            locked.calls_awaited = true;
-            locked.sleep(Some(left));
+            locked.doze(Some(left));
         }
     }
 }

@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::memory::Allocated;
-use super::{Locked, Patience};
+use super::chores::{self, Frees};
+use super::poll;
+use super::request::Allocated;
+use super::state::Locked;
+use super::wait::{self, Patience};
 use crate::backend::HostRegion;
-use crate::engine::{Borrowed, Borrower, Chore, Extent, HostBlock, HostStorage, Use};
+use crate::engine::memory::{Borrowed, Extent, HostGrowth, HostStorage};
+use crate::engine::{Engine, HostBlock};
 use crate::error::Site;
 use crate::{Error, ErrorKind, Result};
 
@@ -24,128 +28,122 @@ pub(crate) fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
     })
 }
 
-impl Locked<'_> {
-    /// Pinned memory for `len` bytes, if the budget has room. With `wait`, transfers that will return some
-    /// are waited for first.
-    pub fn pinned(&mut self, len: usize, wait: bool) -> Result<HostBlock> {
-        loop {
-            self.check_open()?;
-            if let Some(block) = self.engine.host_pool.take(len) {
-                return Ok(block);
-            }
-            let capturing = self.is_capturing();
-            if !capturing {
-                self.refresh(&self.engine.returning_transfers());
-            }
-            let error = match self.engine.host_pool.take(len).map_or_else(|| self.grow_pinned(len), Ok) {
+/// Pinned memory for `len` bytes, if the budget has room. With `wait`, transfers that will return some, and frees
+/// that will make room, are waited for first.
+pub(super) fn pinned(locked: &mut Locked<'_>, len: usize, wait: bool) -> Result<HostBlock> {
+    loop {
+        locked.check_open()?;
+        if let Some(block) = locked.engine.memory.host_pool_mut().take(len) {
+            return Ok(block);
+        }
+        let capturing = locked.is_capturing();
+        if !capturing {
+            poll::refresh_found(locked, Engine::returning_transfers);
+        }
+        let frees = if wait { Frees::IfSureToEnd } else { Frees::IfIdle };
+        let error =
+            match locked.engine.memory.host_pool_mut().take(len).map_or_else(|| grow(locked, len, frees), Ok)
+            {
                 Ok(block) => return Ok(block),
                 Err(error) => error,
             };
-            let returning = self.engine.returning_transfers();
-            if !wait || capturing || returning.is_empty() || len > self.engine.host_pool.budget {
-                return Err(error);
-            }
-            self.wait(Patience::HOST, |state, wants| {
-                wants.points.extend_from_slice(&returning);
-                returning.iter().any(|&point| state.engine.is_finished(point)).then_some(())
-            })?;
+        // Without a free, a block that is too large is better than none.
+        if let Some(block) = locked.engine.memory.host_pool_mut().take_any(len) {
+            return Ok(block);
+        }
+        let returning = locked.engine.returning_transfers();
+        if !wait || capturing || returning.is_empty() || len > locked.engine.memory.host_pool().budget() {
+            return Err(error);
+        }
+        wait::until(locked, &mut { Patience::HOST }, |state, wants| {
+            wants.points.extend_from_slice(&returning);
+            returning.iter().any(|&point| state.engine.is_settled(point)).then_some(())
+        })?;
+    }
+}
+
+/// Sets budget aside for a block of at least `len` bytes.
+fn make_room(locked: &mut Locked<'_>, len: usize, exact: bool, frees: Frees) -> Result<HostGrowth> {
+    locked.check_open()?;
+    let out_of_memory = |locked: &Locked<'_>, more: &str| {
+        let pool = locked.engine.memory.host_pool();
+        let (live, budget) = (pool.stats().live_bytes, pool.budget());
+        let text = format!(
+            "out of pinned memory: asked for {len} bytes, with {live} in use of a budget of {budget}{more}"
+        );
+        Error::new(ErrorKind::OutOfMemory, text)
+    };
+    let may_evict = chores::may_free(locked, frees) || locked.engine.memory.host_pool().lacks_block_for(len);
+    let growth = locked
+        .engine
+        .memory
+        .begin_host_growth(len, exact, may_evict)
+        .ok_or_else(|| out_of_memory(locked, ""))?;
+    chores::run(locked, frees);
+    if locked.engine.memory.pins_too_much() && locked.captures.is_empty() {
+        locked.engine.memory.host_pool_mut().cancel_growth(growth);
+        return Err(out_of_memory(locked, "; the rest can be freed only once the device's work has ended"));
+    }
+    Ok(growth)
+}
+
+fn grow(locked: &mut Locked<'_>, len: usize, frees: Frees) -> Result<HostBlock> {
+    let growth = make_room(locked, len, len >= EXACT_FROM, frees)?;
+    let memory = locked.driver(|driver| driver.call(|backend| backend.alloc_host(growth.bytes())));
+    let pool = locked.engine.memory.host_pool_mut();
+    match memory.and_then(|memory| memory) {
+        Ok(memory) => Ok(pool.finish_growth(growth, len, memory)),
+        Err(error) => {
+            pool.cancel_growth(growth);
+            Err(error)
         }
     }
+}
 
-    /// Sets budget aside for a block of at least `len` bytes, and returns its size.
-    fn make_pinned_room(&mut self, len: usize, exact: bool) -> Result<usize> {
-        self.check_open()?;
-        let pool = &mut self.engine.host_pool;
-        let Some((capacity, evicted)) = pool.begin_growth(len, exact) else {
-            let (live, budget) = (pool.stats.live_bytes, pool.budget);
-            let text = format!(
-                "out of pinned memory: asked for {len} bytes, with {live} in use of a budget of {budget}"
-            );
-            return Err(Error::new(ErrorKind::OutOfMemory, text));
-        };
-        evicted.into_iter().for_each(|memory| self.engine.add_chore(Chore::FreeHost(memory)));
-        self.run_chores();
-        Ok(capacity)
-    }
+/// A host buffer with unspecified contents: pinned if the budget has room, and otherwise not.
+pub(super) fn any_buffer(locked: &mut Locked<'_>, bytes: usize, site: Site) -> Result<Allocated> {
+    let block = pinned(locked, bytes, false).or_else(|_| zeroed(bytes).map(HostBlock::Pageable))?;
+    add_buffer(locked, HostStorage::Block(block), site)
+}
 
-    fn grow_pinned(&mut self, len: usize) -> Result<HostBlock> {
-        let capacity = self.make_pinned_room(len, len >= EXACT_FROM)?;
-        match self.driver(|driver| driver.backend().alloc_host(capacity)).and_then(|memory| memory) {
-            Ok(memory) => Ok(self.engine.host_pool.finish_growth(len, capacity, memory)),
-            Err(error) => {
-                self.engine.host_pool.cancel_growth(capacity);
-                Err(error)
-            }
-        }
-    }
+pub(super) fn add_buffer(locked: &mut Locked<'_>, storage: HostStorage, site: Site) -> Result<Allocated> {
+    let (buffer, region) = locked.engine.memory.add_host_buffer(storage, site);
+    // Shutdown may have released the buffers while the driver was pinning this one.
+    locked.check_open().inspect_err(|_| locked.release_buffer(buffer)).map(|()| (buffer, region))
+}
 
-    /// A host buffer with unspecified contents: pinned if the budget has room, and otherwise not.
-    pub(super) fn any_host_buffer(&mut self, bytes: usize, site: Site) -> Result<Allocated> {
-        let block = self.pinned(bytes, false).or_else(|_| zeroed(bytes).map(HostBlock::Pageable))?;
-        self.add_host_buffer(HostStorage::Block(block), site)
+/// Makes a host buffer of the memory that `owner` keeps alive, and pins it if the budget and the driver allow.
+pub(super) fn borrow(
+    locked: &mut Locked<'_>,
+    owner: &Arc<dyn Any + Send + Sync>,
+    mut region: HostRegion,
+    writable: bool,
+    site: Site,
+) -> Result<Allocated> {
+    locked.check_open()?;
+    let extent = Extent::on_host(region);
+    if locked.engine.memory.is_occupied(extent) && !locked.is_capturing() {
+        // It may be that of a buffer which has been dropped.
+        poll::refresh_found(locked, Engine::returning_transfers);
+        chores::run(locked, Frees::IfSureToEnd);
     }
-
-    pub fn add_host_buffer(&mut self, storage: HostStorage, site: Site) -> Result<Allocated> {
-        let (buffer, region) = self.engine.add_host_buffer(storage, site);
-        // Shutdown may have released the buffers while the driver was pinning this one.
-        self.check_open().inspect_err(|_| self.engine.release_buffer(buffer)).map(|()| (buffer, region))
+    if locked.engine.memory.is_occupied(extent) {
+        let text =
+            "this memory overlaps a host buffer that is live or still being copied; use a slice of that one";
+        return Err(Error::new(ErrorKind::Busy, text));
     }
-
-    /// Makes a host buffer of the memory that `owner` keeps alive, and pins it if the budget and the driver allow.
-    pub fn borrow_host(
-        &mut self,
-        owner: &Arc<dyn Any + Send + Sync>,
-        mut region: HostRegion,
-        writable: bool,
-        site: Site,
-    ) -> Result<Allocated> {
-        self.check_open()?;
-        let extent = Extent::on_host(region);
-        if self.engine.occupied.overlaps(extent) && !self.is_capturing() {
-            // It may be that of a buffer which has been dropped.
-            self.refresh(&self.engine.returning_transfers());
-            self.run_chores();
-        }
-        if self.engine.occupied.overlaps(extent) {
-            let text = "this memory overlaps a host buffer that is live or still being copied; use a slice of that one";
-            return Err(Error::new(ErrorKind::Busy, text));
-        }
-        self.engine.occupied.add(extent);
-        if region.len > 0 && self.make_pinned_room(region.len, true).is_ok() {
-            region.pinned = matches!(self.driver(|driver| driver.pin(region, writable)), Ok(Ok(())));
-            let pool = &mut self.engine.host_pool;
-            if region.pinned { pool.count_borrowed(region.len) } else { pool.cancel_growth(region.len) }
-        }
-        let (buffer, region) =
-            self.add_host_buffer(HostStorage::Borrowed(Borrowed::new(owner.clone(), region)), site)?;
-        if !writable {
-            self.engine.freeze(buffer)?;
-        }
-        Ok((buffer, region))
+    locked.engine.memory.occupy(extent);
+    if region.len > 0
+        && let Ok(growth) = make_room(locked, region.len, true, Frees::IfSureToEnd)
+    {
+        region.pinned = matches!(locked.driver(|driver| driver.pin(region, writable)), Ok(Ok(())));
+        let pool = locked.engine.memory.host_pool_mut();
+        if region.pinned { pool.count_borrowed(growth) } else { pool.cancel_growth(growth) }
     }
-
-    /// Waits until the host may use some bytes of a host buffer, and keeps operations and `shutdown` away from them
-    /// until `end_host_access`.
-    pub fn begin_host_access(&mut self, used: &Use) -> Result<()> {
-        self.check_may_wait()?;
-        self.check_open()?;
-        self.engine.check_uses(&[*used])?;
-        self.engine.lend(used, Borrower::Host);
-        self.begin_call();
-        let conflicts = self.engine.host_conflicts(used);
-        let ready = conflicts
-            .into_iter()
-            .try_for_each(|point| self.wait_for(point, Patience::DEVICE))
-            .and_then(|()| {
-                let region = used.region.on_host().expect("it is a host buffer");
-                self.engine.begin_host_access(used)?;
-                self.driver(|driver| driver.backend().host_access(region, used.mode))
-            });
-        ready.inspect_err(|_| self.end_host_access(used))
+    let (buffer, region) =
+        add_buffer(locked, HostStorage::Borrowed(Borrowed::new(owner.clone(), region)), site)?;
+    if !writable {
+        locked.engine.memory.freeze(buffer)?;
     }
-
-    pub fn end_host_access(&mut self, used: &Use) {
-        self.engine.end_loan(used, Borrower::Host);
-        self.end_call();
-    }
+    Ok((buffer, region))
 }

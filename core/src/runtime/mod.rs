@@ -2,37 +2,65 @@
 //!
 //! There is one lock, around the engine. It is a leaf: no driver call and no user code runs under it (P10).
 //! A stream's order is kept by its turn, which a thread claims under the lock and keeps while it is away.
+//!
+//! Handles see only [`Core`], whose methods are in `calls`. Each of the other files is a set of steps on the locked
+//! state, and uses only those that are listed in an earlier group here.
 
-mod capture;
-mod chrome;
+// What is shared, and how work reaches a backend.
 mod driver;
-mod exit;
-mod helpers;
-mod host;
-mod issue;
+mod executor;
 mod lock;
-mod log;
-mod memory;
+mod open_capture;
+mod outlet;
 mod payload;
-
-mod progress;
-mod residency;
-mod shutdown;
-mod sink;
+mod records;
+mod request;
+mod roster;
 mod state;
-mod submit;
+
+// Steps that wait for nothing.
+mod chores;
+mod issue;
+mod kernels;
+mod poll;
+mod recording;
+mod spawn;
 mod trace;
 
+// Steps that may wait.
+mod alloc;
+mod capture;
+mod captured;
+mod evict;
+mod fetch;
+mod grow;
+mod host;
+mod settle;
+mod shutdown;
+mod submission;
+mod submit;
 mod wait;
 
-pub(crate) use capture::Captured;
-pub(crate) use host::zeroed;
-pub(crate) use log::Log;
-pub(crate) use memory::{OutOfMemoryHandler, Place, Request, Room};
-pub(crate) use payload::{BorrowedLaunch, Closure, Payload};
-pub(crate) use residency::Wanted;
-pub(crate) use shutdown::reap_orphans;
-pub(crate) use state::{Core, Locked, Shared};
-pub(crate) use submit::{Extra, Fate, Receipt, Submission};
+// Ways in.
+mod calls;
+mod exit;
+mod helper;
+mod root;
 
-pub(crate) use wait::{Patience, Pending};
+pub(crate) use alloc::Place;
+pub(crate) use calls::{Awaited, Export, Fetched, HostAccess, Pending};
+pub(crate) use capture::GraphParts;
+pub(crate) use fetch::Wanted;
+pub(crate) use host::zeroed;
+pub(crate) use payload::{BorrowedLaunch, Closure, Payload};
+pub(crate) use request::{Allocated, Request, Room};
+pub(crate) use root::{Config, Core};
+pub(crate) use state::Call;
+pub(crate) use submission::{Extra, Receipt, Status, Submission};
+pub(crate) use wait::Patience;
+
+// The words in which handles describe their calls.
+pub(crate) use crate::engine::order::Slot;
+pub(crate) use crate::engine::{
+    HostBlock, Label, ObjectKey, PoolKey, Repeatable, ResidentKey, Spans, Task, TimelineKey, TransferKey,
+};

@@ -1,25 +1,33 @@
 //! What a runtime's handles share, and the guard through which all of it is changed.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::driver::Driver;
-
-use super::helpers::Helpers;
+use super::driver::{Driver, Link};
+use super::executor::{self, Bell, Executor, Rest, Woken, Work};
 use super::lock::Lock;
-use super::trace::Trace;
-use super::{Log, OutOfMemoryHandler};
-use crate::backend::{Backend, DeviceInfo, ExitGate, exiting};
-use crate::engine::{Engine, Recorder};
+use super::open_capture::OpenCapture;
+use super::records::{Log, Timeline};
+use super::roster::Roster;
+use crate::backend::{Backend, BufferKey, DeviceInfo, exiting};
+use crate::engine::Engine;
+use crate::engine::memory::Memory;
+use crate::engine::order::{Order, Point};
+use crate::engine::schedule::{Schedule, Share};
 use crate::kernel::Loaded;
-use crate::sync::{self, Condvar, MutexGuard};
+use crate::sync::{self, MutexGuard, this_thread};
 use crate::{Error, ErrorKind, Result};
 
+/// An audit looks at about this many items for each step. So a large state is checked only every so many steps.
+const AUDITED_PER_STEP: usize = 512;
+
+pub(crate) type OutOfMemoryHandler = Box<dyn Fn(u32, usize) -> bool + Send + Sync>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
+pub(super) enum Phase {
     Open,
     /// No new work is taken, and the old is finishing.
     Closing,
@@ -30,145 +38,107 @@ pub(crate) enum Phase {
     Exited,
 }
 
-pub(crate) struct State {
+/// Makes `shutdown` and the exit hook wait, until it is given to `end_call`.
+#[must_use]
+pub(crate) struct Call(());
+
+pub(super) struct State {
     pub engine: Engine,
-    pub(super) phase: Phase,
+    pub phase: Phase,
+    pub helpers: Roster,
+    pub kernels: FxHashMap<(u64, u32), Loaded>,
+    pub captures: Vec<OpenCapture>,
+    pub log: Option<Log>,
+    pub trace: Option<Box<Timeline>>,
+    /// Threads that are blocked in the driver until an operation ends.
+    pub blocked: usize,
+    /// How often a device that is only presumed lost has failed a call.
+    pub refusals: u64,
     /// Threads that are in the driver, or are copying to or from its staging memory.
-    pub(super) calls: usize,
+    calls: usize,
     /// A thread waits for there to be none.
-    pub(super) calls_awaited: bool,
+    calls_awaited: bool,
     /// Threads that sleep until the epoch rises.
     sleepers: usize,
     /// The epoch that sleepers were last told of.
     announced: u64,
-    pub(super) helpers: Helpers,
-    pub(super) kernels: FxHashMap<(u64, u32), Loaded>,
-    pub(super) captures: Vec<Recorder>,
-    pub(super) log: Option<Log>,
-    pub(super) trace: Option<Box<Trace>>,
+    /// Unless the epoch is this, letting go of the lock has more to do. It never is while the engine is audited.
+    quiet_at: u64,
+    steps_to_audit: Option<usize>,
 }
 
-pub(crate) struct Shared {
-    pub(super) id: u64,
-    state: Lock<State>,
-    changed: Condvar,
-    pub(super) background: Condvar,
-    pub backend: Box<dyn Backend>,
+impl State {
+    /// Whether every thread is out of the driver. If not, the epoch rises when the last one is.
+    pub fn await_calls(&mut self) -> bool {
+        self.calls_awaited |= self.calls > 0;
+        self.calls == 0
+    }
+}
+
+pub(super) struct Shared {
+    pub id: u64,
+    pub link: Link,
     pub devices: Vec<DeviceInfo>,
-    pub(super) gate: Option<ExitGate>,
-    pub(super) simulated: bool,
-    began: Instant,
-    pub(super) out_of_memory: Option<OutOfMemoryHandler>,
-    pub(super) this: std::sync::Weak<Self>,
+    pub executor: Box<dyn Executor>,
+    pub out_of_memory: Option<OutOfMemoryHandler>,
+    this: Weak<dyn Work>,
+    state: Lock<State>,
 }
 
-/// The handles' reference to a runtime. Helper threads hold `Shared` alone, so this is dropped with the last
-/// handle.
-pub(crate) struct Core(Arc<Shared>);
-
-impl Core {
+impl Shared {
     pub fn new(
-        backend: Box<dyn Backend>,
+        this: Weak<dyn Work>,
+        backend: Arc<dyn Backend>,
         devices: Vec<DeviceInfo>,
-        mut engine: Engine,
+        engine: Engine,
         out_of_memory: Option<OutOfMemoryHandler>,
         log: Option<Log>,
     ) -> Self {
-        engine.freed = log.is_some().then(Vec::new);
-        engine.renamed = backend.simulation().map(|_| Vec::new());
-        let state = State {
+        let executor = executor::for_backend(&backend);
+        let state = Lock::new(State {
             engine,
             phase: Phase::Open,
+            helpers: Roster::default(),
+            kernels: FxHashMap::default(),
+            captures: Vec::new(),
+            log,
+            trace: None,
+            blocked: 0,
+            refusals: 0,
             calls: 0,
             calls_awaited: false,
             sleepers: 0,
             announced: 0,
-            helpers: Helpers::default(),
-            kernels: FxHashMap::default(),
-            captures: Vec::new(),
-            trace: None,
-            log,
-        };
-        let shared = Arc::new_cyclic(|this| Shared {
-            id: sync::fresh_id(),
-            state: Lock::new(state),
-            changed: Condvar::new(),
-            background: Condvar::new(),
-            gate: backend.exit_gate().cloned(),
-            simulated: backend.simulation().is_some(),
-            began: Instant::now(),
-            backend,
-            devices,
-            out_of_memory,
-            this: this.clone(),
+            quiet_at: u64::MAX,
+            steps_to_audit: executor.audits().then_some(0),
         });
-        if let Some(gate) = &shared.gate {
-            gate.register(&shared);
-        }
-        Self(shared)
+        let link = Link { gate: backend.exit_gate().cloned(), backend };
+        Self { id: sync::fresh_id(), link, devices, executor, out_of_memory, this, state }
     }
-}
 
-impl Deref for Core {
-    type Target = Shared;
-
-    #[inline(always)]
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
-}
-
-impl Drop for Core {
-    fn drop(&mut self) {
-        super::shutdown::orphan(&self.0);
-    }
-}
-
-impl Shared {
     /// Fails in a forked child, where the lock may belong to a thread that no longer exists.
     #[inline(always)]
     pub fn lock(&self) -> Result<Locked<'_>> {
-        if let Some(gate) = &self.gate {
+        if let Some(gate) = &self.link.gate {
             gate.check_not_forked()?;
         }
         Ok(Locked { shared: self, guard: Some(self.state.lock()) })
     }
 
-    /// The time since the runtime began, which in a simulation is virtual.
-    pub fn now(&self) -> Duration {
-        self.backend.simulation().map_or_else(|| self.began.elapsed(), |simulation| simulation.now())
-    }
-
-    pub fn is_forked(&self) -> bool {
-        self.gate.as_ref().is_some_and(|gate| gate.check_not_forked().is_err())
-    }
-
-    /// Carries out one of the user's calls, and then whatever that made due.
-    #[inline(always)]
-    pub fn enter<T>(&self, call: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
-        let mut locked = self.lock()?;
-        let result = call(&mut locked);
-        locked.settle();
-        locked.unlock();
-        result
-    }
-
-    /// Does the bookkeeping of a `Drop`: no wait, no driver call and no new thread (P5).
-    #[inline(always)]
-    pub fn on_drop(&self, note: impl FnOnce(&mut Locked<'_>)) {
-        let Ok(mut locked) = self.lock() else { return };
-        note(&mut locked);
-        locked.log_frees();
-        // A simulation has no thread to act on the change, so its futures must.
-        if self.simulated && locked.engine.needs_attention && locked.engine.watch.has_futures() {
-            locked.engine.wake_all();
+    /// Shuts down the dropped runtimes whose work has finished. Never waits for one.
+    pub fn reap_orphans(&self, may_wait: bool) {
+        if !sync::in_user_code() {
+            self.executor.reap(may_wait);
         }
-        locked.unlock();
+    }
+
+    pub fn work(&self) -> Arc<dyn Work> {
+        self.this.upgrade().expect("whoever has it holds a reference")
     }
 }
 
 /// The lock. Letting go of it wakes whoever should know of the changes made under it.
-pub(crate) struct Locked<'a> {
+pub(super) struct Locked<'a> {
     pub shared: &'a Shared,
     guard: Option<MutexGuard<'a, State>>,
 }
@@ -199,7 +169,10 @@ impl Drop for Locked<'_> {
 impl<'a> Locked<'a> {
     #[inline(always)]
     fn release(&mut self) {
-        if self.guard.as_ref().is_some_and(|state| state.engine.epoch != state.announced) {
+        let has_news = |state: &MutexGuard<'_, State>| {
+            (state.engine.schedule.epoch() != state.quiet_at) | state.engine.memory.has_notices()
+        };
+        if self.guard.as_ref().is_some_and(has_news) {
             self.release_and_announce();
         }
         if let Some(guard) = self.guard.take() {
@@ -217,26 +190,78 @@ impl<'a> Locked<'a> {
     #[cold]
     fn release_and_announce(&mut self) {
         self.announce();
-        let woken = std::mem::take(&mut self.engine.watch.woken);
+        self.audit();
+        let woken = self.engine.schedule.take_woken();
         self.guard = None;
-        for waker in woken {
-            // A panic here would leave the operation that woke it half issued.
-            let _ = sync::user_code(|| {
-                waker.wake();
-                Ok(())
-            });
-        }
+        // A panic here would leave the operation that woke it half issued.
+        woken.into_iter().for_each(|waker| sync::unheard_user_code(|| waker.wake()));
     }
 
     fn announce(&mut self) {
-        if self.announced == self.engine.epoch {
-            return;
+        let epoch = self.epoch();
+        self.engine.schedule.assign_ready(this_thread(), false);
+        if std::mem::replace(&mut self.announced, epoch) != epoch {
+            if self.sleepers > 0 {
+                self.shared.executor.ring(Bell::Waiters, true);
+            }
+            self.rouse_helpers();
         }
-        self.announced = self.engine.epoch;
-        if self.sleepers > 0 {
-            self.shared.changed.notify_all();
+    }
+
+    fn audit(&mut self) {
+        match self.steps_to_audit {
+            None => self.quiet_at = self.announced,
+            Some(0) if !std::thread::panicking() => {
+                self.steps_to_audit = Some(self.engine.check_invariants() / AUDITED_PER_STEP)
+            }
+            Some(steps) => self.steps_to_audit = Some(steps.saturating_sub(1)),
         }
-        self.rouse_helpers();
+    }
+
+    /// Rises whenever a waiting thread might have to look again.
+    pub fn epoch(&mut self) -> u64 {
+        self.engine.deliver_notices();
+        self.engine.schedule.epoch()
+    }
+
+    pub fn has_work_for_helpers(&self) -> bool {
+        let Engine { order, schedule, .. } = &self.engine;
+        self.engine.has_background_work()
+            || schedule.has_ready(order, Share::Left)
+            || self.helpers.must_close()
+    }
+
+    pub fn helpers_may_leave(&self) -> bool {
+        self.phase > Phase::Closing || self.helpers.is_orphaned() && !self.has_work_for_helpers()
+    }
+
+    pub fn rouse_helpers(&self) {
+        if self.helpers.has_sleepers() && (self.helpers_may_leave() || self.has_work_for_helpers()) {
+            self.shared.executor.ring(Bell::Helpers, self.helpers_may_leave());
+        }
+    }
+
+    #[inline(always)]
+    pub fn change_schedule<T>(&mut self, change: impl FnOnce(&mut Schedule, &Order) -> T) -> T {
+        let engine = &mut self.engine;
+        change(&mut engine.schedule, &engine.order)
+    }
+
+    #[inline(always)]
+    pub fn change_memory<T>(&mut self, change: impl FnOnce(&mut Memory, &Order) -> T) -> T {
+        let engine = &mut self.engine;
+        change(&mut engine.memory, &engine.order)
+    }
+
+    #[inline(always)]
+    pub fn release_buffer(&mut self, key: BufferKey) {
+        self.change_memory(|memory, order| memory.release_buffer(order, key));
+    }
+
+    /// As `Shared::reap_orphans`. Their frees would wait for this runtime's work too.
+    pub fn reap_orphans(&mut self, may_wait: bool) {
+        let (shared, may_wait) = (self.shared, may_wait && self.engine.order.blocking().next().is_none());
+        self.unlocked(|| shared.reap_orphans(may_wait));
     }
 
     #[inline(always)]
@@ -256,63 +281,64 @@ impl<'a> Locked<'a> {
     /// Calls the driver without the lock, unless the runtime is closed. The exit hook and `shutdown` wait for
     /// the call, and see whatever the caller does with its result before it next lets go of the lock.
     #[inline(always)]
-    pub(super) fn driver<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> Result<T> {
+    pub fn driver<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> Result<T> {
         self.check_running()?;
         Ok(self.driver_unchecked(call))
     }
 
     #[inline(always)]
-    pub(super) fn driver_unchecked<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> T {
-        let driver = Driver::new(self.shared);
-        self.begin_call();
+    pub fn driver_unchecked<T>(&mut self, call: impl FnOnce(Driver<'a>) -> T) -> T {
+        let driver = Driver(&self.shared.link);
+        let counted = self.begin_call();
         self.release();
         let result = call(driver);
         self.relock();
-        self.end_call();
+        self.end_call(counted);
         result
     }
 
-    /// Makes `shutdown` and the exit hook wait until `end_call`.
     #[inline(always)]
-    pub fn begin_call(&mut self) {
+    pub fn begin_call(&mut self) -> Call {
         self.calls += 1;
+        Call(())
     }
 
     #[inline(always)]
-    pub fn end_call(&mut self) {
+    pub fn end_call(&mut self, _: Call) {
         self.calls -= 1;
         if self.calls_awaited && self.calls == 0 {
             self.calls_awaited = false;
-            self.engine.changed();
+            self.engine.schedule.changed();
         }
     }
 
-    /// Sleeps until the epoch rises, or for at most `limit`. It may return early.
-    pub(super) fn sleep(&mut self, limit: Option<Duration>) {
-        let shared = self.shared;
-        self.announce_before_sleep();
+    /// A rest that any later change ends. The thread's own changes are announced first, so that they do not.
+    pub fn plan_rest(
+        &mut self,
+        bell: Bell,
+        points: Vec<Point>,
+        since: Duration,
+        until: Option<Duration>,
+    ) -> Rest {
+        self.announce();
+        Rest { ticket: self.shared.executor.listen(bell), until, points, since }
+    }
+
+    /// Sleeps until the epoch rises or the rest is over. It may return early.
+    pub fn sleep(&mut self, work: Option<&dyn Work>, rest: &Rest) -> Woken {
+        let executor = &self.shared.executor;
         self.sleepers += 1;
-        self.sleep_on(&shared.changed, limit);
+        let woken = self.unlocked(|| executor.rest(work, rest));
         self.sleepers -= 1;
+        woken
     }
 
-    /// Comes before the thread counts itself as asleep, so that it does not use up its own notice.
-    pub(super) fn announce_before_sleep(&mut self) {
-        if self.engine.watch.woken.is_empty() {
-            self.announce();
-        }
-    }
-
-    pub(super) fn sleep_on(&mut self, condvar: &Condvar, limit: Option<Duration>) {
-        // Wakers cannot be called under the lock, and loom's timed waits never time out.
-        if !self.engine.watch.woken.is_empty() || cfg!(loom) && limit.is_some() {
-            return self.unlocked(sync::thread::yield_now);
-        }
-        let guard = self.guard.take().expect("the lock is held");
-        self.guard = Some(match limit {
-            Some(limit) => condvar.wait_timeout(guard, limit).unwrap_or_else(PoisonError::into_inner).0,
-            None => condvar.wait(guard).unwrap_or_else(PoisonError::into_inner),
-        });
+    /// As `sleep`, for at most `limit`, for a thread that waits only for other threads.
+    pub fn doze(&mut self, limit: Option<Duration>) {
+        let now = self.shared.executor.now();
+        let rest =
+            self.plan_rest(Bell::Waiters, Vec::new(), now, limit.map(|limit| now.saturating_add(limit)));
+        self.sleep(None, &rest);
     }
 
     /// Refuses new work once shutdown has begun.
@@ -332,10 +358,32 @@ impl<'a> Locked<'a> {
     }
 
     #[cold]
-    pub(super) fn closed(&self) -> Error {
+    pub fn closed(&self) -> Error {
         match self.phase {
             Phase::Exited => exiting(),
             _ => Error::new(ErrorKind::ShutDown, "the runtime has been shut down"),
         }
     }
+
+    /// The place of this thread's capture among `captures`.
+    pub fn own_capture(&self) -> Option<usize> {
+        self.captures.iter().position(|capture| capture.thread == this_thread())
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.own_capture().is_some()
+    }
+
+    pub fn check_not_capturing(&self, what: &str) -> Result<()> {
+        if self.is_capturing() { Err(refused_in_capture(what)) } else { Ok(()) }
+    }
+
+    /// Refuses a wait that has no meaning now.
+    pub fn check_may_wait(&self) -> Result<()> {
+        self.check_not_capturing("waiting on the host")
+    }
+}
+
+pub(super) fn refused_in_capture(what: &str) -> Error {
+    Error::new(ErrorKind::Capturing, format!("{what} is not allowed while a graph is being captured"))
 }

@@ -4,224 +4,181 @@
 //! the driver call, to say that it is issued.
 
 use std::mem::take;
-use std::sync::Arc;
 
+use super::captured;
+use super::issue::{self, Described};
 use super::payload::Payload;
-use super::state::Phase;
-use super::{Locked, Patience};
-use crate::backend::Signature;
-use crate::engine::{Kind, Label, Order, Outcome, Plan, Point, Slot, Task, Tracked, Turn, Use};
-use crate::kernel::Loaded;
+use super::state::{Locked, Phase};
+use super::submission::{Receipt, Status, Submission};
+use super::wait::{self, Patience};
+use crate::backend::Use;
+use crate::engine::order::{Point, Slot, Tracked};
+use crate::engine::schedule::{Held, Turn};
+use crate::engine::{Constraints, Engine, Kind, Label, Outcome, Submitted, Task};
 use crate::sync::{in_user_code, this_thread};
-use crate::{Error, Kernel, Result};
+use crate::{Error, Result};
 
-/// The table from `Kernel` values to loaded kernels is emptied at this size. Backends remember the sources.
-const KNOWN_KERNELS: usize = 4096;
-
-/// The order that the user asked for. Most operations have none.
-#[derive(Default)]
-pub(crate) struct Extra {
-    pub order: Order,
-    /// Earlier operations of a capture: its identity, and their places in it.
-    pub captured: Vec<(u64, Point)>,
-    /// How long to wait for room on the stream, if not for ever.
-    pub patience: Option<Patience>,
+#[inline(always)]
+pub(super) fn submit(
+    locked: &mut Locked<'_>,
+    op: Submission<'_>,
+    payload: &mut impl Payload,
+) -> Result<Receipt> {
+    let state = &mut **locked;
+    if op.extra.is_some()
+        || state.phase != Phase::Open
+        || !state.captures.is_empty()
+        || !state.engine.is_open(op.slot)
+    {
+        return submit_slowly(locked, op, payload);
+    }
+    state.engine.check(op.slot, op.uses, None)?;
+    Ok(issue_or_hold(locked, op, true, payload))
 }
 
-pub(crate) struct Submission<'a> {
-    pub slot: Slot,
-    pub label: &'a Label,
-    pub uses: &'a [Use],
-    pub extra: Option<Box<Extra>>,
+#[inline(never)]
+fn submit_slowly(locked: &mut Locked<'_>, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
+    if locked.is_capturing() {
+        return captured::add(locked, op, payload);
+    }
+    admit_and_check(locked, &op, payload.kind())?;
+    Ok(accept(locked, op, payload))
 }
 
-/// How to learn an accepted operation's result.
-#[derive(Clone, Debug)]
-pub(crate) struct Receipt {
-    pub point: Point,
-    pub fate: Fate,
+fn admit_and_check(locked: &mut Locked<'_>, op: &Submission<'_>, kind: Kind) -> Result<()> {
+    let extra = op.extra.as_deref();
+    if extra.is_some_and(|extra| !extra.captured.is_empty()) {
+        return Err(Error::invalid("a captured operation can be followed only inside its capture"));
+    }
+    let only_signals =
+        kind == Kind::Nothing && extra.is_some_and(|extra| !extra.constraints.signals.is_empty());
+    match only_signals {
+        true => locked.check_open(),
+        false => admit(locked, op.slot, extra.and_then(|extra| extra.patience).unwrap_or(Patience::DEVICE)),
+    }?;
+    locked.engine.check(op.slot, op.uses, extra.map(|extra| &extra.constraints))
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Fate {
-    /// It was issued, and only the loss of a device can fail it.
-    Issued,
-    Pending(Outcome),
-    /// It is part of the graph of this capture, and the point is its place there.
-    Captured(u64),
+/// Takes a transfer as a series of operations, one for each of `chunks` of its last use, with nothing between
+/// them. They are held until each is supplied with its work, and the last fails if any does.
+pub(super) fn submit_chunks(
+    locked: &mut Locked<'_>,
+    op: Submission<'_>,
+    chunks: &[Use],
+) -> Result<Vec<Receipt>> {
+    locked.check_not_capturing("a transfer to or from the host")?;
+    admit_and_check(locked, &op, Kind::Copy)?;
+    let Constraints { mut after, mut waits, mut signals } =
+        op.extra.map(|extra| extra.constraints).unwrap_or_default();
+    let label = Label { takes: op.label.takes.map(|all| all / chunks.len() as u32), ..op.label.clone() };
+    let (mut uses, last) = (op.uses.to_vec(), op.uses.len() - 1);
+    let receipts = chunks.iter().enumerate().map(|(index, &chunk)| {
+        uses[last] = chunk;
+        let signals = if index + 1 == chunks.len() { take(&mut signals) } else { Vec::new() };
+        let constraints = Constraints { after: take(&mut after), waits: take(&mut waits), signals };
+        let (point, outcome) = locked.engine.submit_held(
+            op.slot,
+            label.clone(),
+            &uses,
+            constraints,
+            Task::Caller(this_thread()),
+        );
+        after.push((point, Some(outcome.clone())));
+        Receipt { point, status: Status::Pending(outcome) }
+    });
+    Ok(receipts.collect())
 }
 
-impl Receipt {
-    pub fn outcome(&self) -> Option<&Outcome> {
-        match &self.fate {
-            Fate::Pending(outcome) => Some(outcome),
-            _ => None,
-        }
+/// Applies back-pressure: waits while the stream's backlog is one that will clear by itself. Work that
+/// waits for a missing signal or for user code does not count, and closures and callbacks never wait here.
+#[cold]
+pub(super) fn admit(locked: &mut Locked<'_>, slot: Slot, mut patience: Patience) -> Result<()> {
+    locked.check_open()?;
+    if in_user_code() {
+        return Ok(());
     }
-}
-
-impl Locked<'_> {
-    /// Compiles a kernel for a device, unless that has been done.
-    #[inline(never)]
-    pub fn load(&mut self, kernel: &Kernel, device: u32) -> Result<Loaded> {
-        if let Some(loaded) = self.kernels.get(&(kernel.id(), device)) {
-            return Ok(loaded.clone());
-        }
-        self.check_open()?;
-        self.engine.check_device(device)?;
-        let raw = self.call_device(device, |backend| backend.load(device, kernel))?;
-        let signature = self.driver(|driver| driver.parameters(raw))?.map(|all| Arc::new(Signature(all)));
-        let loaded = Loaded { raw, signature };
-        if self.kernels.len() >= KNOWN_KERNELS {
-            self.kernels.clear();
-        }
-        self.kernels.insert((kernel.id(), device), loaded.clone());
-        kernel.first_load().get_or_init(|| (self.shared.id, loaded.clone()));
-        Ok(loaded)
-    }
-
-    #[inline(always)]
-    pub fn submit(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
-        payload.prepare(self)?;
-        let state = &mut **self;
-        if op.extra.is_some()
-            || state.phase != Phase::Open
-            || !state.captures.is_empty()
-            || !state.engine.is_open(op.slot)
-        {
-            return self.submit_slowly(op, payload);
-        }
-        state.engine.check(op.slot, op.uses, None)?;
-        Ok(self.take(op, true, payload))
-    }
-
-    #[inline(never)]
-    fn submit_slowly(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
-        if self.is_capturing() {
-            return self.capture_operation(op, payload);
-        }
-        self.admit_and_check(&op, payload.kind())?;
-        Ok(self.accept(op, payload))
-    }
-
-    fn admit_and_check(&mut self, op: &Submission<'_>, kind: Kind) -> Result<()> {
-        let extra = op.extra.as_deref();
-        if extra.is_some_and(|extra| !extra.captured.is_empty()) {
-            return Err(Error::invalid("a captured operation can be followed only inside its capture"));
-        }
-        let only_signals =
-            kind == Kind::Nothing && extra.is_some_and(|extra| !extra.order.signals.is_empty());
-        let patience = extra.and_then(|extra| extra.patience).unwrap_or(Patience::DEVICE);
-        self.admit(op.slot, (!only_signals).then_some(patience))?;
-        self.engine.check(op.slot, op.uses, extra.map(|extra| &extra.order))
-    }
-
-    /// Takes a transfer as a series of operations, one for each of `chunks` of its last use, with nothing between
-    /// them. They are held until `Engine::supply` gives each its work, and the last fails if any does.
-    pub fn submit_chunks(&mut self, op: Submission<'_>, chunks: &[Use]) -> Result<Vec<Receipt>> {
-        self.check_not_capturing("a transfer to or from the host")?;
-        self.admit_and_check(&op, Kind::Copy)?;
-        let Order { mut after, mut waits, mut signals } =
-            op.extra.map(|extra| extra.order).unwrap_or_default();
-        let label = Label { takes: op.label.takes.map(|all| all / chunks.len() as u32), ..op.label.clone() };
-        let (mut uses, last) = (op.uses.to_vec(), op.uses.len() - 1);
-        let receipts = chunks.iter().enumerate().map(|(index, &chunk)| {
-            uses[last] = chunk;
-            let signals = if index + 1 == chunks.len() { take(&mut signals) } else { Vec::new() };
-            let order = Order { after: take(&mut after), waits: take(&mut waits), signals };
-            let (point, outcome) =
-                self.engine.submit_held(op.slot, label.clone(), &uses, order, Task::Caller(this_thread()));
-            after.push((point, Some(outcome.clone())));
-            Receipt { point, fate: Fate::Pending(outcome) }
+    wait::until(locked, &mut patience, |state, wants| {
+        let Engine { order, schedule, .. } = &mut state.engine;
+        let cause = match schedule.turn(slot) {
+            Turn::Gated | Turn::Behind(_) if schedule.has_backlog(order, slot) => {
+                schedule.first_in_line(order.next_to_issue(slot)).unwrap_or(slot)
+            }
+            _ => slot,
+        };
+        wants.points.push(match (schedule.turn(cause), schedule.over_limit(order, cause)) {
+            (Turn::Clear | Turn::Throttled, Some(point)) => point,
+            (Turn::Issuing | Turn::Ready, _) => order.next_to_issue(cause),
+            _ => return Some(()),
         });
-        Ok(receipts.collect())
-    }
+        None
+    })?;
+    locked.check_open()
+}
 
-    /// Gives a chunk its work, and issues it if it is ready. This runs no user code, which could wait for the rest.
-    pub fn supply(&mut self, chunk: Point, work: Result<Task>) {
-        self.engine.supply(chunk, work);
-        while self.check_running().is_ok() && self.issue_ready() {}
-    }
+/// Takes an operation that has passed every check.
+pub(super) fn accept(locked: &mut Locked<'_>, op: Submission<'_>, payload: &mut impl Payload) -> Receipt {
+    let open = op.extra.is_none() && locked.engine.is_open(op.slot);
+    issue_or_hold(locked, op, open, payload)
+}
 
-    /// Applies back-pressure: waits while the stream's backlog is one that will clear by itself. Work that
-    /// waits for a missing signal or for user code does not count, and closures and callbacks never wait here.
-    #[cold]
-    pub fn admit(&mut self, slot: Slot, patience: Option<Patience>) -> Result<()> {
-        self.check_open()?;
-        if let Some(patience) = patience.filter(|_| !in_user_code()) {
-            self.wait(patience, |state, wants| {
-                let engine = &mut state.engine;
-                let cause = match engine.turn(slot) {
-                    Turn::Gated | Turn::Behind(_) if engine.has_backlog(slot) => {
-                        engine.bottleneck(slot).unwrap_or(slot)
-                    }
-                    _ => slot,
-                };
-                match (engine.turn(cause), engine.over_limit(cause)) {
-                    (Turn::Clear | Turn::Throttled, Some(point)) => wants.points.push(point),
-                    (Turn::Issuing | Turn::Ready, _) => engine.watch_turn(cause),
-                    _ => return Some(()),
-                }
-                None
-            })?;
+/// `open` says that nothing but its accesses could hold the operation back.
+#[inline(always)]
+fn issue_or_hold(
+    locked: &mut Locked<'_>,
+    op: Submission<'_>,
+    open: bool,
+    payload: &mut impl Payload,
+) -> Receipt {
+    let (kind, mut tracked) = (payload.kind(), Tracked::default());
+    let (Submission { slot, label, uses, .. }, engine) = (&op, &mut locked.engine);
+    let submitted = engine.submit(*slot, uses, &mut tracked);
+    let (point, turn) =
+        (submitted.point(), if kind == Kind::Run { Turn::Running(this_thread()) } else { Turn::Issuing });
+    let claimed =
+        if open && kind != Kind::Defer { engine.claim(submitted, &tracked, turn) } else { Err(submitted) };
+    let claim = match claimed {
+        Ok(claim) => claim,
+        Err(submitted) => return hold(locked, submitted, op, &mut tracked, payload),
+    };
+    issue::record_missing_marks(locked, *slot, &tracked, label.may_block);
+    let plan = locked.engine.plan(claim, kind, label, uses, &tracked);
+    let failure = issue::carry_out(locked, plan, Described { label, uses, held: None }, payload);
+    Receipt {
+        point,
+        status: failure.map_or(Status::Issued, |error| Status::Pending(Outcome::new(error.into()))),
+    }
+}
+
+#[inline(never)]
+fn hold(
+    locked: &mut Locked<'_>,
+    submitted: Submitted,
+    op: Submission<'_>,
+    tracked: &mut Tracked,
+    payload: &mut impl Payload,
+) -> Receipt {
+    let (point, kind) = (submitted.point(), payload.kind());
+    let constraints = op.extra.map(|extra| extra.constraints).unwrap_or_default();
+    let held = Held::new(op.label.clone(), op.uses, take(tracked), constraints, payload.detach());
+    let outcome = locked.engine.hold(submitted, held);
+    if kind == Kind::Run && await_turns(locked, &[point]).is_ok() {
+        let (claim, held) = locked.engine.schedule.take_front(op.slot, Turn::Running(this_thread()));
+        let plan = issue::plan_held(locked, claim, &held);
+        issue::carry_out_held(locked, plan, &held, payload);
+    }
+    Receipt { point, status: Status::Pending(outcome) }
+}
+
+/// Waits until the held operations that this thread will issue are all ready. If that can never be, they fail.
+pub(super) fn await_turns(locked: &mut Locked<'_>, points: &[Point]) -> Result<()> {
+    let waited = wait::until(locked, &mut { Patience::HOST }, |state, wants| {
+        let Engine { order, schedule, .. } = &state.engine;
+        wants.points.extend(points.iter().copied().filter(|&point| !schedule.is_reserved_for(order, point)));
+        wants.points.is_empty().then_some(())
+    });
+    waited.inspect_err(|error| {
+        for &point in points {
+            locked.change_schedule(|schedule, order| schedule.supply(order, point, Err(error.clone())));
         }
-        self.check_open()
-    }
-
-    /// Takes an operation that has passed every check.
-    pub fn accept(&mut self, op: Submission<'_>, payload: &mut impl Payload) -> Receipt {
-        let open = op.extra.is_none() && self.engine.is_open(op.slot);
-        self.take(op, open, payload)
-    }
-
-    /// `open` says that nothing but its accesses could hold the operation back.
-    #[inline(always)]
-    fn take(&mut self, op: Submission<'_>, open: bool, payload: &mut impl Payload) -> Receipt {
-        let (kind, mut tracked) = (payload.kind(), Tracked::default());
-        let Submission { slot, label, uses, .. } = op;
-        let engine = &mut self.engine;
-        let point = engine.submit(slot, uses, &mut tracked);
-        let turn = if kind == Kind::Run { Turn::Running(this_thread()) } else { Turn::Issuing };
-        if !(open && kind != Kind::Defer && engine.claim(slot, &tracked, turn)) {
-            return self.hold(point, op, &mut tracked, payload);
-        }
-        self.record_missing_marks(slot, &tracked, label.may_block);
-        let mut plan = Plan::new(kind);
-        self.engine.plan(&mut plan, slot, label, uses, &tracked);
-        let failure = self.carry_out(&plan, label, uses, &[], payload);
-        self.engine.pass_turn(slot);
-        Receipt {
-            point,
-            fate: failure.map_or(Fate::Issued, |error| Fate::Pending(Outcome::new(error.into()))),
-        }
-    }
-
-    #[inline(never)]
-    fn hold(
-        &mut self,
-        point: Point,
-        op: Submission<'_>,
-        tracked: &mut Tracked,
-        payload: &mut impl Payload,
-    ) -> Receipt {
-        let (kind, order) = (payload.kind(), op.extra.map(|extra| extra.order).unwrap_or_default());
-        let outcome =
-            self.engine.hold(point, op.label.clone(), op.uses, take(tracked), order, payload.detach());
-        if kind == Kind::Run && self.await_turns(&[point]).is_ok() {
-            let held = self.engine.take_front(op.slot, Turn::Running(this_thread()));
-            let plan = self.plan_held(op.slot, &held);
-            self.carry_out_held(&plan, held, payload);
-        }
-        Receipt { point, fate: Fate::Pending(outcome) }
-    }
-
-    /// Waits until the held operations that this thread will issue are all ready. If that can never be, they
-    /// fail.
-    pub(super) fn await_turns(&mut self, points: &[Point]) -> Result<()> {
-        let waited = self.wait(Patience::HOST, |state, wants| {
-            wants.points.extend(points.iter().copied().filter(|&point| !state.engine.is_reserved_for(point)));
-            wants.points.is_empty().then_some(())
-        });
-        waited.inspect_err(|error| points.iter().for_each(|&point| self.engine.cancel(point, error.clone())))
-    }
+    })
 }

@@ -1,283 +1,178 @@
-//! Waiting, for threads and for futures. Whoever waits also moves the work along.
+//! Waiting. Whoever waits also issues the work that it needs, and polls for its end.
 //!
 //! A goal is a closure over the state that gives its result, or lists what it wants. It is checked, and the
 //! waiter goes to sleep or registers its waker, without the lock being released in between (P8).
 
-use std::task::{Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::state::State;
-use super::{Locked, Shared};
-use crate::backend::Advance;
-use crate::engine::{Point, Wants};
+use super::chores::{self, Frees};
+use super::executor::{Bell, Woken};
+use super::state::{Locked, State};
+use super::{issue, poll, spawn};
+use crate::engine::Engine;
+use crate::engine::order::Point;
+use crate::engine::schedule::{Share, Wants};
 use crate::sync::this_thread;
 use crate::{Error, ErrorKind, Result};
 
 /// How long to wait, and how.
 #[derive(Clone, Copy)]
 pub(crate) struct Patience {
-    pub timeout: Option<Duration>,
+    timeout: Option<Duration>,
     /// Only the device can meet the goal, so the thread may block in the driver.
     device_only: bool,
+    /// When the wait first found that it had to. Several waits that share this share their timeout.
+    since: Option<Duration>,
 }
 
 impl Patience {
-    pub const DEVICE: Self = Self { timeout: None, device_only: true };
-    pub const HOST: Self = Self { timeout: None, device_only: false };
+    pub const DEVICE: Self = Self { timeout: None, device_only: true, since: None };
+    pub const HOST: Self = Self { device_only: false, ..Self::DEVICE };
 
     pub fn at_most(timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), device_only: false }
+        Self { timeout: Some(timeout), ..Self::HOST }
+    }
+
+    /// Another timeout, from the same start.
+    pub(super) fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
     }
 }
 
-/// How long to sleep between polls: an eighth of the wait so far, so the delay stays a small part of it.
-pub(super) fn nap(waited: Duration) -> Duration {
-    (waited / 8).clamp(Duration::from_micros(10), Duration::from_millis(1))
-}
-
-/// A wait's time so far. A simulation spends virtual time while its device runs, and the wall's only while
-/// it sleeps in the hope of another thread, so that a seed always gives one run.
-#[derive(Default)]
-pub(super) struct Stopwatch {
-    wall: Option<Instant>,
-    simulated: Duration,
-}
-
-impl Stopwatch {
-    fn elapsed(&mut self) -> Duration {
-        self.wall.get_or_insert_with(Instant::now).elapsed() + self.simulated
-    }
-}
-
-enum Paused {
-    Again,
-    TimedOut,
-    Stuck,
-}
-
-impl Locked<'_> {
-    /// Refuses a wait that has no meaning now.
-    pub fn check_may_wait(&self) -> Result<()> {
-        self.check_not_capturing("waiting on the host")
-    }
-
-    pub fn wait<T>(
-        &mut self,
-        patience: Patience,
-        goal: impl FnMut(&mut State, &mut Wants) -> Option<T>,
-    ) -> Result<T> {
-        self.wait_timed(patience, &mut Stopwatch::default(), goal)
-    }
-
-    /// Waits until an operation's result is known.
-    pub fn wait_for(&mut self, point: Point, patience: Patience) -> Result<()> {
-        self.wait(patience, |state, wants| state.engine.settled(point, wants))
-    }
-
-    /// As `wait`, for one of several waits that share a timeout.
-    pub(super) fn wait_timed<T>(
-        &mut self,
-        patience: Patience,
-        watch: &mut Stopwatch,
-        mut goal: impl FnMut(&mut State, &mut Wants) -> Option<T>,
-    ) -> Result<T> {
-        self.check_may_wait()?;
-        let mut paused = Paused::Again;
-        loop {
-            let mut wants = Wants::default();
-            if let Some(done) = goal(self, &mut wants) {
-                return Ok(done);
-            }
-            self.check_running()?;
-            paused = match (paused, patience.timeout) {
-                (Paused::Again, _) => self.step(&wants, patience, watch),
-                (_, Some(timeout)) => {
-                    return Err(self.stuck(
-                        ErrorKind::Timeout,
-                        format!("timed out after {timeout:?}"),
-                        &wants,
-                    ));
-                }
-                (_, None) => {
-                    return Err(self.stuck(ErrorKind::Deadlock, "this wait can never end".into(), &wants));
-                }
+pub(super) fn until<T>(
+    locked: &mut Locked<'_>,
+    patience: &mut Patience,
+    mut goal: impl FnMut(&mut State, &mut Wants) -> Option<T>,
+) -> Result<T> {
+    locked.check_may_wait()?;
+    let mut woken = Woken::Again;
+    loop {
+        let mut wants = Wants::default();
+        if let Some(done) = goal(locked, &mut wants) {
+            return Ok(done);
+        }
+        locked.check_running()?;
+        if woken != Woken::Again {
+            let (kind, headline) = match patience.timeout {
+                Some(timeout) => (ErrorKind::Timeout, format!("timed out after {timeout:?}")),
+                None => (ErrorKind::Deadlock, "this wait can never end".into()),
             };
+            return Err(Error::new(kind, headline + &locked.engine.report().explain(&wants, this_thread())));
         }
-    }
-
-    fn stuck(&self, kind: ErrorKind, headline: String, wants: &Wants) -> Error {
-        Error::new(kind, headline + &self.engine.explain(wants, this_thread()))
-    }
-
-    /// Does one thing that could bring a goal nearer, or sleeps until something may have.
-    fn step(&mut self, wants: &Wants, patience: Patience, watch: &mut Stopwatch) -> Paused {
-        let simulated = self.shared.simulated;
-        let epoch = self.engine.epoch;
-        let points = self.points_to_poll(wants);
-        self.ensure_helper();
-        // A free may block (C35), so only a waiter that needs it does it.
-        if wants.memory && self.run_chores() || self.help(&points) {
-            return Paused::Again;
-        }
-        if self.engine.epoch == epoch {
-            return self.pause(wants, &points, patience, watch);
-        }
-        // Other threads' work could keep this one from ever pausing.
-        let late = !simulated && patience.timeout.is_some_and(|timeout| watch.elapsed() > timeout);
-        if late && !self.engine.has_ready_work() { Paused::TimedOut } else { Paused::Again }
-    }
-
-    fn points_to_poll(&mut self, wants: &Wants) -> Vec<Point> {
-        let mut all = Wants { points: wants.points.clone(), ..Wants::default() };
-        for &point in &wants.points {
-            if !self.engine.is_issued(point) {
-                self.engine.watch_turn(point.slot());
-            }
-        }
-        self.engine.want_room(&mut all);
-        if self.shared.simulated {
-            self.engine.want_watched(&mut all);
-        }
-        all.points.into_vec()
-    }
-
-    /// Does one piece of work that is due, or else polls. Says if there was work.
-    fn help(&mut self, points: &[Point]) -> bool {
-        if self.issue_ready() || self.shared.simulated && self.run_user_job() {
-            return true;
-        }
-        self.refresh(points);
-        false
-    }
-
-    fn pause(
-        &mut self,
-        wants: &Wants,
-        points: &[Point],
-        patience: Patience,
-        watch: &mut Stopwatch,
-    ) -> Paused {
-        let epoch = self.engine.epoch;
-        if let Some(simulation) = self.shared.backend.simulation() {
-            let limit = patience.timeout.map(|timeout| timeout.saturating_sub(watch.simulated));
-            let (advance, took) = self.timed_simulate(points, limit);
-            watch.simulated += took;
-            match advance {
-                Advance::Finished => return Paused::Again,
-                Advance::TimedOut => return Paused::TimedOut,
-                Advance::Stalled if self.engine.epoch != epoch => return Paused::Again,
-                Advance::Stalled if simulation.is_single_threaded() => return Paused::Stuck,
-                Advance::Stalled => {}
-            }
-        }
-        self.ensure_helper();
-        if let ([point], true, false) = (&wants.points[..], patience.device_only, self.shared.simulated)
-            && let Some(&(key, event)) = self.engine.pin_marks_for(&[*point]).first()
-        {
-            match self.driver(|driver| driver.wait(event)) {
-                Ok(Ok(())) => self.saw_finish(key),
-                Ok(Err(error)) => self.engine.lose_device(event.device(), error),
-                Err(_) => {}
-            }
-            self.engine.unpin(key);
-            return Paused::Again;
-        }
-        if patience.timeout.is_none() && self.engine.is_hopeless(wants, this_thread()) {
-            return Paused::Stuck;
-        }
-        let waited = watch.elapsed();
-        let left = patience.timeout.map(|timeout| timeout.saturating_sub(waited));
-        if left == Some(Duration::ZERO) {
-            return Paused::TimedOut;
-        }
-        let polling = points.iter().any(|&point| self.engine.is_issued(point));
-        self.sleep([left, polling.then(|| nap(waited))].into_iter().flatten().min());
-        Paused::Again
-    }
-
-    /// Runs a simulated device until one of `points` finishes.
-    pub(super) fn simulate(&mut self, points: &[Point], limit: Option<Duration>) -> Advance {
-        self.timed_simulate(points, limit).0
-    }
-
-    fn timed_simulate(&mut self, points: &[Point], limit: Option<Duration>) -> (Advance, Duration) {
-        let stalled = (Advance::Stalled, Duration::ZERO);
-        let Some(simulation) = self.shared.backend.simulation() else { return stalled };
-        let pinned = self.engine.pin_marks_for(points);
-        if pinned.is_empty() {
-            return stalled;
-        }
-        let events: Vec<_> = pinned.iter().map(|&(_, event)| event).collect();
-        let result = self.driver(|_| {
-            let start = simulation.now();
-            (simulation.advance(&events, limit), simulation.now().saturating_sub(start))
-        });
-        pinned.iter().for_each(|&(key, _)| self.engine.unpin(key));
-        result.unwrap_or(stalled)
-    }
-
-    /// Checks a goal after doing all that can be done at once.
-    pub fn check<T>(
-        &mut self,
-        mut goal: impl FnMut(&mut State, &mut Wants) -> Option<T>,
-    ) -> Result<Result<T, Wants>> {
-        self.check_may_wait()?;
-        let mut polled = false;
-        loop {
-            let mut wants = Wants::default();
-            if let Some(done) = goal(self, &mut wants) {
-                return Ok(Ok(done));
-            }
-            self.check_running()?;
-            if polled && !self.engine.has_ready_work() {
-                return Ok(Err(wants));
-            }
-            let points = self.points_to_poll(&wants);
-            polled |= !self.help(&points);
-        }
+        woken = step(locked, &wants, patience);
     }
 }
 
-/// A future's place among the engine's watchers. Its owner calls `cancel` when it is dropped.
-#[derive(Debug, Default)]
-pub(crate) struct Pending(Option<(Wants, u64)>);
+/// Waits until an operation's result is known.
+pub(super) fn until_settled(locked: &mut Locked<'_>, point: Point) -> Result<()> {
+    until(locked, &mut { Patience::DEVICE }, |state, wants| {
+        state.engine.schedule.settled(&state.engine.order, point, wants)
+    })
+}
 
-impl Pending {
-    /// `attempt` gives the result, or says what to wait for, and has not let go of the lock since it knew.
-    pub fn poll_with<T>(
-        &mut self,
-        shared: &Shared,
-        waker: &Waker,
-        mut attempt: impl FnMut(&mut Locked<'_>) -> Result<Result<T, Wants>>,
-    ) -> Poll<Result<T>> {
-        // Declared before the lock, and so dropped after it: wakers are user code.
-        let mut waker = Some(waker.clone());
-        let _old;
-        let mut locked = shared.lock()?;
-        _old = self.0.take().and_then(|(wants, ticket)| locked.engine.unregister(&wants, ticket));
-        let result = attempt(&mut locked).map(|attempt| {
-            attempt.map_err(|wants| {
-                let ticket = locked.engine.register(&wants, waker.take().expect("taken once"));
-                self.0 = Some((wants, ticket));
-            })
-        });
-        locked.settle();
-        result?.map_or(Poll::Pending, |done| Poll::Ready(Ok(done)))
+/// Waits until one of `points` ends, or a request for memory that has just failed might succeed.
+pub(super) fn for_memory(locked: &mut Locked<'_>, points: &[Point], patience: &mut Patience) -> Result<()> {
+    let version = locked.engine.memory.version();
+    // Counted throughout, so that a drop during one of the wait's polls is not missed.
+    locked.engine.memory.count_waiter(true);
+    let waited = until(locked, patience, |state, wants| {
+        (wants.points, wants.memory) = (points.into(), true);
+        let ended = points.iter().any(|&point| state.engine.is_settled(point));
+        (ended || state.engine.memory.version() != version).then_some(())
+    });
+    locked.engine.memory.count_waiter(false);
+    waited
+}
+
+/// Checks a goal after doing all that can be done at once.
+pub(super) fn check<T>(
+    locked: &mut Locked<'_>,
+    mut goal: impl FnMut(&mut State, &mut Wants) -> Option<T>,
+) -> Result<Result<T, Wants>> {
+    locked.check_may_wait()?;
+    let mut polled = false;
+    loop {
+        let mut wants = Wants::default();
+        if let Some(done) = goal(locked, &mut wants) {
+            return Ok(Ok(done));
+        }
+        locked.check_running()?;
+        let points = points_of(&mut locked.engine, &wants);
+        if polled && !needs_issuing(&locked.engine, &points) {
+            return Ok(Err(wants));
+        }
+        polled |= !issue_or_poll(locked, &points);
     }
+}
 
-    pub fn poll<T>(
-        &mut self,
-        shared: &Shared,
-        waker: &Waker,
-        mut goal: impl FnMut(&mut State, &mut Wants) -> Option<T>,
-    ) -> Poll<Result<T>> {
-        self.poll_with(shared, waker, |locked| locked.check(&mut goal))
+/// Does one thing that could bring a goal nearer, or sleeps until something may have.
+fn step(locked: &mut Locked<'_>, wants: &Wants, patience: &mut Patience) -> Woken {
+    let (executor, epoch) = (&locked.shared.executor, locked.epoch());
+    let points = points_of(&mut locked.engine, wants);
+    spawn::ensure_helper(locked);
+    if wants.memory && chores::run(locked, Frees::IfIdle) || issue_or_poll(locked, &points) {
+        return Woken::Again;
     }
+    let since = *patience.since.get_or_insert_with(|| executor.now());
+    let until = patience.timeout.map(|timeout| since.saturating_add(timeout));
+    if locked.epoch() != epoch {
+        // Other threads' work could keep this one from ever sleeping.
+        let late =
+            until.is_some_and(|until| executor.now() > until) && !needs_issuing(&locked.engine, &points);
+        return if late { Woken::TimedOut } else { Woken::Again };
+    }
+    if let ([point], true) = (&wants.points[..], patience.device_only)
+        && let Some(woken) = block(locked, *point)
+    {
+        return woken;
+    }
+    if until.is_none() && locked.engine.report().is_hopeless(wants, this_thread()) {
+        return Woken::Stuck;
+    }
+    locked.engine.schedule.leave_ready();
+    spawn::ensure_helper(locked);
+    let in_flight = points.into_iter().filter(|&point| locked.engine.order.is_in_flight(point)).collect();
+    let (rest, work) = (locked.plan_rest(Bell::Waiters, in_flight, since, until), locked.shared.work());
+    locked.sleep(Some(&*work), &rest)
+}
 
-    pub fn cancel(&mut self, shared: &Shared) {
-        if let Some((wants, ticket)) = self.0.take() {
-            let mut _waker = None;
-            shared.on_drop(|locked| _waker = locked.engine.unregister(&wants, ticket));
+/// Blocks in the driver until an operation ends, if it has an event.
+fn block(locked: &mut Locked<'_>, point: Point) -> Option<Woken> {
+    let (pin, shared) = (locked.engine.order.pin_marks_for(&[point]).pop()?, locked.shared);
+    locked.blocked += 1;
+    locked.engine.schedule.leave_ready();
+    spawn::ensure_helper(locked);
+    let woken = locked.unlocked(|| shared.executor.before_blocking(&*shared.work(), point));
+    match woken {
+        Woken::Again => poll::block_on(locked, pin),
+        _ => locked.engine.order.unpin([pin]),
+    }
+    locked.blocked -= 1;
+    Some(woken)
+}
+
+/// The operations whose issue or end would bring a goal nearer.
+fn points_of(engine: &mut Engine, wants: &Wants) -> Vec<Point> {
+    let mut all = Wants { points: wants.points.clone(), ..Wants::default() };
+    all.points.extend(engine.schedule.unissued_signals(wants));
+    for &point in &all.points {
+        if !engine.order.is_issued(point) {
+            engine.schedule.watch_turn(point.slot());
         }
     }
+    engine.schedule.want_room(&engine.order, &mut all);
+    all.points.into_vec()
+}
+
+fn needs_issuing(engine: &Engine, points: &[Point]) -> bool {
+    engine.schedule.has_ready(&engine.order, Share::Needed(this_thread(), points))
+}
+
+/// Issues one operation that is needed, or else polls. Says if there was one.
+fn issue_or_poll(locked: &mut Locked<'_>, points: &[Point]) -> bool {
+    let issued = issue::issue_ready(locked, Share::Needed(this_thread(), points));
+    if !issued {
+        poll::refresh(locked, points);
+    }
+    issued
 }

@@ -38,6 +38,10 @@ fn main() -> ExitCode {
 pub(crate) fn run(runtime: &Runtime, turns: usize) -> Result<String> {
     let (compute, swap) = (runtime.stream("compute")?, runtime.stream("swap")?);
     let kernels = model::kernels();
+    // Loading a kernel later could wait for the device, and older drivers refuse it inside a capture.
+    [&kernels.attend, &kernels.layer, &kernels.sample, &kernels.append]
+        .into_iter()
+        .try_for_each(|kernel| runtime.load(kernel))?;
     let host_weights = model::random_weights(LAYERS);
     let weights = host_weights.iter().map(|layer| swap.upload(layer)).collect::<Result<Vec<_>>>()?;
     // Nothing may write them from now on, so reading them needs no tracking.

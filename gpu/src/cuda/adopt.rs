@@ -94,7 +94,8 @@ pub(super) unsafe fn adopt_stream(
     runtime.with_backend(|_: &Cuda| target.relaxed(ask))?;
     if context != target.context {
         return Err(invalid(format!(
-            "stream `{name}` is not in the CUDA context of the runtime's device {device}"
+            "stream `{name}` is not in the CUDA context of the runtime's device {device}",
+            name = name.escape_debug()
         )));
     }
     let raw = StreamState::leak(device, handle, Some(ManuallyDrop::new(owner)));

@@ -17,6 +17,7 @@ use tidelock::backend::{
 use tidelock::{Kernel, Result};
 
 use super::api::{self, cu};
+use super::capture::Executable;
 use super::stream::StreamState;
 use super::{Cuda, kernel, submit};
 use crate::error::{device_at, invalid};
@@ -175,8 +176,10 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn destroy_graph(&self, graph: RawGraph) {
+        // SAFETY: The runtime is done with it.
+        let handle = unsafe { Executable::reclaim(graph) };
         // SAFETY: The graph is live, and may be in flight (C60).
-        let _ = self.device(graph.device()).relaxed(|| unsafe { cu!(cuGraphExecDestroy(graph.bits() as _)) });
+        let _ = self.device(graph.device()).relaxed(|| unsafe { cu!(cuGraphExecDestroy(handle)) });
     }
 
     fn exit_gate(&self) -> Option<&ExitGate> {

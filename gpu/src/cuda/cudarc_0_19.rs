@@ -44,8 +44,9 @@ pub fn adopt_stream(runtime: &Runtime, name: impl Into<Name>, stream: &Arc<CudaS
     let name = name.into();
     let devices = &backend_of::<Cuda>(runtime, "cuda")?.devices;
     let device = devices.iter().position(|device| device.context == stream.context().cu_ctx());
-    let device =
-        device.ok_or_else(|| invalid(format!("stream `{name}` is in none of the runtime's contexts")))?;
+    let device = device.ok_or_else(|| {
+        invalid(format!("stream `{name}` is in none of the runtime's contexts", name = name.escape_debug()))
+    })?;
     // SAFETY: The stream lives as long as its `Arc`.
     unsafe { adopt::adopt_stream(runtime, name, device as u32, stream.cu_stream(), Box::new(stream.clone())) }
 }

@@ -37,19 +37,27 @@ pub(super) struct Function {
 pub(super) unsafe fn load(programs: &Programs<Signatures, Function>, kernel: &Kernel) -> Result<u64> {
     let name: &str = kernel.name();
     let ptx = kernel.ptx_source().ok_or_else(|| {
-        unsupported(format!("kernel `{name}` has no PTX, which CUDA needs: give it with `Kernel::ptx`"))
+        unsupported(format!(
+            "kernel `{name}` has no PTX, which CUDA needs: give it with `Kernel::ptx`",
+            name = name.escape_debug()
+        ))
     })?;
     // The driver takes an image with no length, and would follow an ELF header's offsets out of the text.
     if ptx.starts_with('\x7f') || !ptx.contains(".version") {
         return Err(invalid(format!(
-            "the PTX of kernel `{name}` is not PTX text, which begins with `.version`"
+            "the PTX of kernel `{name}` is not PTX text, which begins with `.version`",
+            name = name.escape_debug()
         )));
     }
     let find = |module: Program, signatures: &Signatures, entry: &CStr| {
         let mut handle = null_mut();
         // SAFETY: The module is loaded in the current context, and the name is a C string.
-        unsafe { cu!(cuModuleGetFunction(&mut handle, module as _, entry.as_ptr())) }
-            .map_err(|error| explained(error, format!("looking for the entry point `{name}` in the PTX")))?;
+        unsafe { cu!(cuModuleGetFunction(&mut handle, module as _, entry.as_ptr())) }.map_err(|error| {
+            explained(
+                error,
+                format!("looking for the entry point `{name}` in the PTX", name = name.escape_debug()),
+            )
+        })?;
         Ok(Function {
             handle,
             parameters: signatures.get(name).cloned(),
@@ -78,7 +86,10 @@ fn compile(ptx: &CStr, name: &str) -> Result<Program> {
     };
     loaded.map(|()| module as Program).map_err(|error| {
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        explained(error, format!("loading the PTX of `{name}`\n{log}").trim_end().into())
+        explained(
+            error,
+            format!("loading the PTX of `{name}`\n{log}", name = name.escape_debug()).trim_end().into(),
+        )
     })
 }
 

@@ -8,10 +8,11 @@ use tidelock::backend::{Command, Piece, RawEvent, Record, Region, Work};
 use tidelock::{Error, ErrorKind, Result};
 
 use super::api::{self, cu};
+use super::capture::Executable;
 use super::stream::StreamState;
 use super::{Cuda, address, kernel};
 use crate::error::unsupported;
-use crate::fill::{self, Step};
+use crate::fill::{self, FillPart};
 use crate::host;
 
 impl Cuda {
@@ -83,7 +84,7 @@ impl Cuda {
                         cu!(cuMemcpyDtoHAsync_v2(to.as_ptr().cast(), address(from), from.len, stream))
                     }
                 }),
-                Work::Graph(graph) => cu!(cuGraphLaunch(graph.bits() as _, stream)),
+                Work::Graph(graph) => Executable::launch(graph, stream),
                 _ => Err(unsupported("the cuda backend does not know this kind of work")),
             }
         }
@@ -115,10 +116,10 @@ unsafe fn fill(stream: CUstream, to: Region, pattern: &[u8]) -> Result<()> {
     // SAFETY: Every step lies within `to`, and is aligned to its unit (C29).
     fill::plan(start, to.len, pattern, 4, |step| unsafe {
         match step {
-            Step::Copy { offset, len } => {
+            FillPart::Copy { offset, len } => {
                 cu!(cuMemcpyDtoDAsync_v2(start + offset as u64, start, len, stream))
             }
-            Step::Set { offset, len, unit } => {
+            FillPart::Set { offset, len, unit } => {
                 let (at, count) = (start + offset as u64, len / unit.len());
                 match *unit {
                     [a, b, c, d] => {

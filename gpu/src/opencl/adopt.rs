@@ -63,12 +63,14 @@ impl OpenCl {
             let (context, id) = (ask(CL_QUEUE_CONTEXT)?, ask(CL_QUEUE_DEVICE)?);
             let device =
                 backend.devices.iter().position(|device| device.id == id && context == backend.context);
-            let device =
-                device.ok_or_else(|| invalid(format!("queue `{name}` is not in the runtime's context")))?;
+            let device = device.ok_or_else(|| {
+                invalid(format!("queue `{name}` is not in the runtime's context", name = name.escape_debug()))
+            })?;
             if properties(queue)? & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
                 return Err(unsupported(format!(
                     "queue `{name}` is out of order, and a stream must be in order: \
-                     order work across it with `wait_events` and `record_event`"
+                     order work across it with `wait_events` and `record_event`",
+                    name = name.escape_debug()
                 )));
             }
             // SAFETY: The caller vouches for the queue.

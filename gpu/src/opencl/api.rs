@@ -36,8 +36,6 @@ pub(super) fn failure(call: &'static str, code: i32) -> Error {
         CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY => ErrorKind::OutOfMemory,
         // Other calls also report exhaustion this way (O28), but from them it can mean nearly anything.
         CL_OUT_OF_RESOURCES | CL_INVALID_BUFFER_SIZE if call == "clCreateBuffer" => ErrorKind::OutOfMemory,
-        // Once a command has been terminated, nothing in its context can be trusted (O10).
-        CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST => ErrorKind::DeviceLost,
         DLOPEN_FUNCTION_NOT_AVAILABLE => ErrorKind::Unsupported,
         _ => ErrorKind::Driver,
     };

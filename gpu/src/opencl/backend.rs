@@ -5,13 +5,11 @@
 use std::ptr::{null, null_mut};
 use std::time::Duration;
 
-use opencl3::command_queue::{
-    CL_QUEUE_PROFILING_ENABLE, enqueue_map_buffer, enqueue_unmap_mem_object, release_command_queue,
-};
+use opencl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object, release_command_queue};
 use opencl3::context::context::release_context;
+use opencl3::error_codes::CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
 use opencl3::event::{
-    CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_PROFILING_COMMAND_END, get_event_info,
-    get_event_profiling_info, release_event, wait_for_events,
+    CL_COMPLETE, CL_PROFILING_COMMAND_END, get_event_profiling_info, release_event, wait_for_events,
 };
 use opencl3::memory::{
     CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, create_buffer, release_mem_object,
@@ -22,11 +20,11 @@ use tidelock::backend::{
 };
 use tidelock::{Error, ErrorKind, Kernel, Result};
 
-use super::api::{Called, driver_error};
+use super::api::Called;
 use super::device::Device;
-use super::queue::{self, Enqueue};
-use super::{OpenCl, kernel, submit};
-use crate::error::{device_at, explained, unsupported};
+use super::queue::Enqueue;
+use super::{OpenCl, kernel, submit, unchecked};
+use crate::error::{device_at, explained};
 use crate::exit::{self, Driver};
 use crate::host::PinnedBytes;
 
@@ -50,27 +48,28 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn destroy_stream(&self, stream: RawStream) {
+        self.device(stream).timestamps.forget(stream.bits() as _);
         // SAFETY: We hold one reference, whether we made the queue or adopted it.
         let _ = unsafe { release_command_queue(stream.bits() as _) };
     }
 
     unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
         // SAFETY: The caller's duties are the same.
-        unsafe { submit::issue(command) }
+        unsafe { submit::issue(self, command) }
     }
 
     unsafe fn query(&self, event: RawEvent) -> Result<bool> {
-        let status = get_event_info(event.bits() as cl_event, CL_EVENT_COMMAND_EXECUTION_STATUS);
-        match status.of("clGetEventInfo")?.to_int() {
-            // SAFETY: The event is live.
-            CL_COMPLETE => unsafe { self.wait(event) }.map(|()| true),
+        match unchecked::status(event.bits() as cl_event)? {
             1.. => Ok(false),
-            terminated => Err(Error::new(ErrorKind::DeviceLost, driver_error("a command", terminated))),
+            _ => self.confirm(event),
         }
     }
 
     unsafe fn wait(&self, event: RawEvent) -> Result<()> {
-        wait_for_events(&[event.bits() as cl_event]).of("clWaitForEvents")
+        match self.confirm(event)? {
+            true => Ok(()),
+            false => Err(Error::new(ErrorKind::Driver, "an earlier command was terminated")),
+        }
     }
 
     unsafe fn destroy_event(&self, event: RawEvent) {
@@ -117,6 +116,7 @@ unsafe impl Backend for OpenCl {
 
     unsafe fn close(&self) {
         self.life.end();
+        self.devices.iter().for_each(|device| device.unchecked.release_all());
         // SAFETY: We hold one reference to each, and no other call follows.
         unsafe {
             self.devices.iter().for_each(|device| kernel::unload_all(&device.programs));
@@ -126,22 +126,16 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {
-        if queue::properties(stream.bits() as _)? & CL_QUEUE_PROFILING_ENABLE == 0 {
-            return Err(unsupported("timestamps need a queue that was made with CL_QUEUE_PROFILING_ENABLE"));
-        }
-        let on = Enqueue::new(stream.bits() as _, &[]);
-        // SAFETY: The queue is live, and the marker's event is ours.
-        Ok(RawEvent::new(stream.device(), unsafe { on.publish(on.nothing()?) }? as u64))
+        let (device, on) = (self.device(stream), self.on(stream, &[]));
+        // SAFETY: The queue is live, and the fill's event is ours.
+        let event = unsafe { on.publish(on.share(device.timestamps.enqueue(self.context, on.queue)?)?) }?;
+        Ok(RawEvent::new(stream.device(), event as u64))
     }
 
     unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
         let nanoseconds = |event: RawEvent| {
             let time = get_event_profiling_info(event.bits() as cl_event, CL_PROFILING_COMMAND_END);
-            match time.of("clGetEventProfilingInfo").map(u64::from)? {
-                // Some vendors' drivers give no time to a command that does no work, and report no error either.
-                0 => Err(unsupported("this OpenCL driver does not time markers, so it has no timestamps")),
-                time => Ok(time),
-            }
+            time.of("clGetEventProfilingInfo").map(u64::from)
         };
         Ok(Duration::from_nanos(nanoseconds(end)?.saturating_sub(nanoseconds(start)?)))
     }
@@ -152,6 +146,25 @@ unsafe impl Backend for OpenCl {
 }
 
 impl OpenCl {
+    fn device(&self, stream: RawStream) -> &Device {
+        &self.devices[stream.device() as usize]
+    }
+
+    pub(super) fn on<'a>(&'a self, stream: RawStream, after: &'a [cl_event]) -> Enqueue<'a> {
+        Enqueue::new(stream.bits() as _, after, &self.device(stream).unchecked)
+    }
+
+    /// Waits for an event, which makes its work's writes visible (O6), and says if all that work succeeded.
+    fn confirm(&self, event: RawEvent) -> Result<bool> {
+        let status = match wait_for_events(&[event.bits() as cl_event]) {
+            Err(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) => {
+                unchecked::status(event.bits() as cl_event)?.min(-1)
+            }
+            waited => waited.of("clWaitForEvents").map(|()| CL_COMPLETE)?,
+        };
+        self.devices[event.device() as usize].unchecked.vouch(status)
+    }
+
     /// A host-allocated buffer that stays mapped, and that no command ever names (O25, O26).
     fn alloc_pinned(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
         let object = self.create_buffer(&self.devices[0], CL_MEM_ALLOC_HOST_PTR, bytes)?;

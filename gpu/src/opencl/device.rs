@@ -10,6 +10,8 @@ use tidelock::backend::DeviceInfo;
 
 use super::api::Called;
 use super::kernel::Entry;
+use super::timestamp::Timestamps;
+use super::unchecked::Unchecked;
 use crate::error::unavailable;
 use crate::programs::Programs;
 
@@ -23,6 +25,8 @@ pub(super) struct Device {
     pub(super) info: DeviceInfo,
     pub(super) max_allocation: u64,
     pub(super) programs: Programs<(), Entry>,
+    pub(super) unchecked: Unchecked,
+    pub(super) timestamps: Timestamps,
     has_priorities: bool,
 }
 
@@ -48,6 +52,8 @@ impl Device {
             info,
             max_allocation: device.max_mem_alloc_size().of(ASK)?,
             programs: Programs::new(),
+            unchecked: Unchecked::default(),
+            timestamps: Timestamps::default(),
             has_priorities: !version.starts_with("OpenCL 1.")
                 && device.extensions().of(ASK)?.contains("cl_khr_priority_hints"),
         })

@@ -39,12 +39,18 @@ pub(super) fn load(
 ) -> Result<u64> {
     let name: &str = kernel.name();
     let source = kernel.opencl_source().ok_or_else(|| {
-        unsupported(format!("kernel `{name}` has no OpenCL source: give it with `Kernel::opencl`"))
+        unsupported(format!(
+            "kernel `{name}` has no OpenCL source: give it with `Kernel::opencl`",
+            name = name.escape_debug()
+        ))
     })?;
     let find = |program: Program, (): &(), entry: &CStr| {
-        let object = create_kernel(program as _, entry)
-            .of("clCreateKernel")
-            .map_err(|error| explained(error, format!("looking for the kernel `{name}` in the source")))?;
+        let object = create_kernel(program as _, entry).of("clCreateKernel").map_err(|error| {
+            explained(
+                error,
+                format!("looking for the kernel `{name}` in the source", name = name.escape_debug()),
+            )
+        })?;
         let parameters = signature::parameters(object, source, name)?;
         Ok(Entry { program, name: entry.into(), parameters, idle: Mutex::new(vec![object]) })
     };
@@ -68,7 +74,12 @@ fn build(context: cl_context, device: cl_device_id, source: &str, name: &str) ->
     let log = get_program_build_info(program, device, CL_PROGRAM_BUILD_LOG).map(String::from);
     // SAFETY: Nothing else has seen the program.
     let _ = unsafe { release_program(program) };
-    Err(explained(error, format!("building `{name}`\n{}", log.unwrap_or_default()).trim_end().into()))
+    Err(explained(
+        error,
+        format!("building `{name}`\n{}", log.unwrap_or_default(), name = name.escape_debug())
+            .trim_end()
+            .into(),
+    ))
 }
 
 /// # Safety
@@ -139,9 +150,9 @@ unsafe fn set_arguments(
         let memory;
         let (size, value): (_, *const c_void) = match *arg {
             Argument::Scalar(bytes) => (bytes.len(), bytes.as_ptr().cast()),
-            Argument::Buffer(region, mode) => {
+            Argument::Buffer(region, _) => {
                 // SAFETY: The caller vouches for the memory.
-                memory = unsafe { parts.pointer_to(region, mode, args) }?;
+                memory = unsafe { parts.pointer_to(region, args) }?;
                 (size_of::<cl_mem>(), from_ref(&memory).cast())
             }
             _ => return Err(unsupported("the opencl backend does not know this kind of kernel argument")),
@@ -149,7 +160,10 @@ unsafe fn set_arguments(
         // SAFETY: The value has `size` bytes, which the call copies.
         unsafe { set_kernel_arg(kernel, index as u32, size, value) }.of("clSetKernelArg").map_err(
             |error| {
-                explained(error, format!("argument {index} of kernel `{}`", entry.name.to_string_lossy()))
+                explained(
+                    error,
+                    format!("argument {index} of kernel `{}`", entry.name.to_string_lossy().escape_debug()),
+                )
             },
         )?;
     }

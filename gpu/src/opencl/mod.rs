@@ -10,6 +10,8 @@ mod queue;
 mod signature;
 mod stores;
 mod submit;
+mod timestamp;
+mod unchecked;
 mod view;
 
 use std::fmt;

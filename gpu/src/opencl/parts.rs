@@ -1,4 +1,6 @@
-//! Gives a kernel a slice of a buffer. A kernel takes whole objects, so a slice needs a sub-buffer (O20, O21).
+//! Gives a kernel a slice of a buffer. A kernel takes whole objects, so a slice needs a sub-buffer (O20).
+//!
+//! The runtime has refused the launch if a slice that is written overlaps another argument (O21).
 
 use std::ptr::null_mut;
 
@@ -9,11 +11,10 @@ use opencl3::memory::{
 use opencl3::types::cl_mem;
 use smallvec::SmallVec;
 use tidelock::Result;
-use tidelock::backend::{Argument, Mode, Region};
+use tidelock::backend::{Argument, Region};
 
 use super::api::Called;
 use super::object;
-use crate::error::unsupported;
 
 /// The sub-buffers made for one launch.
 #[derive(Default)]
@@ -25,12 +26,7 @@ impl Parts {
     /// # Safety
     ///
     /// The region's memory is live.
-    pub(super) unsafe fn pointer_to(
-        &mut self,
-        region: Region,
-        mode: Mode,
-        args: &[Argument<'_>],
-    ) -> Result<cl_mem> {
+    pub(super) unsafe fn pointer_to(&mut self, region: Region, args: &[Argument<'_>]) -> Result<cl_mem> {
         if region.len == 0 {
             return Ok(null_mut());
         }
@@ -39,14 +35,8 @@ impl Parts {
             _ => None,
         });
         // An object and one of its sub-buffers must not be used together, so all get one or none does.
-        if of_same_object.clone().all(|other| other.offset == 0) {
+        if of_same_object.all(|other| other.offset == 0) {
             return Ok(object(region));
-        }
-        if mode.writes() && of_same_object.any(|other| other != region && overlap(other, region)) {
-            return Err(unsupported(
-                "OpenCL leaves it undefined to write a slice that overlaps another argument of the launch: \
-                 pass the whole buffer with `only`, and the offsets as scalars",
-            ));
         }
         if let Some(&(_, part)) = self.0.iter().find(|&&(made_for, _)| made_for == region) {
             return Ok(part);
@@ -64,10 +54,6 @@ impl Parts {
             let _ = unsafe { release_mem_object(part) };
         }
     }
-}
-
-fn overlap(a: Region, b: Region) -> bool {
-    a.offset < b.offset + b.len && b.offset < a.offset + a.len
 }
 
 /// An adopted object may be a sub-buffer already. Those cannot nest, so the new one is then its sibling.

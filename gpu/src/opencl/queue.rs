@@ -6,11 +6,12 @@ use opencl3::command_queue::{
     CL_QUEUE_PROPERTIES, enqueue_barrier_with_wait_list, enqueue_marker_with_wait_list, flush,
     get_command_queue_info,
 };
-use opencl3::event::release_event;
+use opencl3::event::{release_event, retain_event};
 use opencl3::types::{cl_command_queue, cl_event};
 use tidelock::Result;
 
 use super::api::Called;
+use super::unchecked::Unchecked;
 
 pub(super) fn properties(queue: cl_command_queue) -> Result<u64> {
     get_command_queue_info(queue, CL_QUEUE_PROPERTIES).of("clGetCommandQueueInfo").map(u64::from)
@@ -20,11 +21,41 @@ pub(super) fn properties(queue: cl_command_queue) -> Result<u64> {
 pub(super) struct Enqueue<'a> {
     pub(super) queue: cl_command_queue,
     after: &'a [cl_event],
+    unchecked: &'a Unchecked,
 }
 
 impl<'a> Enqueue<'a> {
-    pub(super) fn new(queue: cl_command_queue, after: &'a [cl_event]) -> Self {
-        Self { queue, after }
+    pub(super) fn new(queue: cl_command_queue, after: &'a [cl_event], unchecked: &'a Unchecked) -> Self {
+        Self { queue, after, unchecked }
+    }
+
+    /// For the command after the one that took the waits.
+    pub(super) fn next(self) -> Self {
+        Self { after: &[], ..self }
+    }
+
+    /// Has a command's result looked at later.
+    ///
+    /// # Safety
+    ///
+    /// The caller gives up one reference to the event of the queue's latest command.
+    pub(super) unsafe fn leave(self, event: cl_event) {
+        // SAFETY: The caller's duties are the same.
+        unsafe { self.unchecked.add(self.queue, event) }
+    }
+
+    /// As `leave`, and gives the caller another reference.
+    ///
+    /// # Safety
+    ///
+    /// As for `leave`.
+    pub(super) unsafe fn share(self, event: cl_event) -> Result<cl_event> {
+        // SAFETY: The caller's reference keeps the event live until it has two.
+        unsafe {
+            let retained = retain_event(event);
+            self.leave(event);
+            retained.of("clRetainEvent").map(|()| event)
+        }
     }
 
     pub(super) fn count(self) -> u32 {

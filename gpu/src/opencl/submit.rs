@@ -15,9 +15,9 @@ use tidelock::backend::{Command, Piece, RawEvent, Record, Region, Work};
 
 use super::api::Called;
 use super::queue::Enqueue;
-use super::{kernel, object};
+use super::{OpenCl, kernel, object};
 use crate::error::unsupported;
-use crate::fill::{self, Step};
+use crate::fill::{self, FillPart};
 use crate::host;
 
 /// The widest pattern that `clEnqueueFillBuffer` takes (O31).
@@ -26,21 +26,23 @@ const WIDEST_PATTERN: usize = 128;
 /// # Safety
 ///
 /// As for `Backend::submit`.
-pub(super) unsafe fn issue(command: Command<'_>) -> Result<Option<RawEvent>> {
+pub(super) unsafe fn issue(backend: &OpenCl, command: Command<'_>) -> Result<Option<RawEvent>> {
     let Command { stream, waits, work, record, .. } = command;
-    if matches!(work, Work::Nothing | Work::Foreign) && waits.is_empty() && record == Record::No {
+    // A bare event may come from any thread, and has no work to fail. Other code's work gets a marker, which fails with it.
+    let is_bare = matches!(work, Work::Nothing) && waits.is_empty();
+    if is_bare && record == Record::No {
         return Ok(None);
     }
     let waits: SmallVec<[cl_event; 8]> = waits.iter().map(|event| event.bits() as cl_event).collect();
-    let to = Enqueue::new(stream.bits() as _, &waits);
+    let to = backend.on(stream, &waits);
     // SAFETY: The runtime passes live handles. Each event carries one reference, which may go early (O7).
     unsafe {
         let event = enqueue(to, work)?;
         if record == Record::No {
-            let _ = release_event(event);
+            to.leave(event);
             return Ok(None);
         }
-        let event = to.publish(event)?;
+        let event = to.publish(if is_bare { event } else { to.share(event)? })?;
         if let Record::Reuse(old) = record {
             let _ = release_event(old.bits() as cl_event);
         }
@@ -94,9 +96,9 @@ impl<'a> Series<'a> {
         let earlier = std::mem::replace(&mut self.last, *event.as_ref().unwrap_or(&null_mut()));
         if !earlier.is_null() {
             // SAFETY: The series held this one reference (O7).
-            let _ = unsafe { release_event(earlier) };
+            unsafe { self.on.leave(earlier) };
         }
-        self.on = Enqueue::new(self.on.queue, &[]);
+        self.on = self.on.next();
         event.map(drop)
     }
 }
@@ -165,8 +167,8 @@ unsafe fn fill(on: Enqueue<'_>, to: Region, pattern: &[u8]) -> Result<cl_event> 
         // SAFETY: Every step lies within `to` and is aligned to its unit, which the call copies (O17, O31).
         series.add(|on| unsafe {
             match step {
-                Step::Copy { offset, len } => copy(on, part(0, len), part(offset, len)),
-                Step::Set { offset, len, unit } => {
+                FillPart::Copy { offset, len } => copy(on, part(0, len), part(offset, len)),
+                FillPart::Set { offset, len, unit } => {
                     let (bytes, at) = (unit.as_ptr().cast(), to.offset + offset);
                     enqueue_fill_buffer(
                         on.queue,

@@ -3,12 +3,10 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use opencl3::event::release_event;
 use tidelock::backend::Native;
 use tidelock::{Buffer, Context, Pod, Result};
 
 use super::OpenCl;
-use super::queue::Enqueue;
 
 /// The OpenCL objects of one running operation, from [`Context::native`]. None comes with a new reference unless
 /// its method says so.
@@ -61,14 +59,15 @@ impl OpenClView<'_> {
     ///
     /// The events are live. Their queues must have been flushed, or the stream may wait for ever.
     pub unsafe fn wait_events(&self, events: &[*mut c_void]) -> Result<()> {
+        let on = self.backend.on(self.operation.raw_stream(), events);
         // SAFETY: The caller vouches for the events, and the barrier's own event is ours.
-        unsafe { Enqueue::new(self.queue(), events).nothing().map(|barrier| _ = release_event(barrier)) }
+        unsafe { on.nothing().map(|barrier| on.leave(barrier)) }
     }
 
     /// A `cl_event` that finishes once the operation's buffers are ready for the uses that it declared. Its queue
     /// has been flushed, and the caller must release it.
     pub fn record_event(&self) -> Result<*mut c_void> {
-        let on = Enqueue::new(self.queue(), &[]);
+        let on = self.backend.on(self.operation.raw_stream(), &[]);
         // SAFETY: The queue lives while the operation runs, and the marker's event is ours.
         unsafe { on.publish(on.nothing()?) }
     }

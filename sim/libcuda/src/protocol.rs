@@ -9,6 +9,8 @@ pub const DEVICES: &str = "TIDELOCK_DEVICES";
 pub(crate) const MEMORY: &str = "TIDELOCK_MEMORY";
 /// The seed of the schedule, when the run is not recorded.
 pub(crate) const SEED: &str = "TIDELOCK_SEED";
+/// Unless it is 0, the seed also chooses the quirks of a real driver.
+pub(crate) const STRICT: &str = "TIDELOCK_STRICT";
 /// An error code for `cuInit` to return.
 pub(crate) const INIT_ERROR: &str = "TIDELOCK_INIT_ERROR";
 /// The path of an annotation file.

@@ -12,8 +12,9 @@ use tidelock::{Kernel, Name, Result};
 use super::host::Pinned;
 use super::{Sim, raw_memory};
 use crate::driver::commands::OPENCL_ALIGNMENT;
+use crate::driver::quirks::QUEUE_DEPTH;
 use crate::driver::task::nanoseconds;
-use crate::driver::{CaptureMode, Profile};
+use crate::driver::{CaptureMode, Profile, Quirk};
 use crate::program::{Statement, StreamKind};
 
 // SAFETY: The driver runs a stream's commands in order and behind their waits, an event stands for its
@@ -28,6 +29,9 @@ unsafe impl Backend for Sim {
         let state = self.driver.shared.lock(None);
         let mut info = DeviceInfo::new("simulated device");
         info.memory_bytes = Some(state.capacity as u64);
+        (info.frees_wait, info.loads_wait) = (state.has(Quirk::WaitingFrees), state.has(Quirk::LazyLoading));
+        info.queue_depth = state.has(Quirk::BoundedQueues).then_some(QUEUE_DEPTH as u32);
+        info.shares_loss = state.has(Quirk::SharedLoss);
         match state.profile {
             Profile::Cuda => info.native_graphs = true,
             Profile::OpenCl => (info.whole_objects, info.argument_alignment) = (true, OPENCL_ALIGNMENT),
@@ -68,7 +72,7 @@ unsafe impl Backend for Sim {
     }
 
     unsafe fn free(&self, memory: RawMemory) {
-        self.release(|call| relaxed(|| call.free(self.memory(memory), None)));
+        self.release(|call| relaxed(|| call.free_now(self.memory(memory))));
     }
 
     fn alloc_host(&self, bytes: usize) -> Result<Box<dyn HostMemory>> {
@@ -96,8 +100,14 @@ unsafe impl Backend for Sim {
             .and_then(|span| call.touch(span, statement));
     }
 
-    fn load(&self, device: u32, _kernel: &Kernel) -> Result<RawKernel> {
-        self.call(|call| call.check_device(device))?;
+    fn load(&self, device: u32, kernel: &Kernel) -> Result<RawKernel> {
+        self.call(|call| {
+            let key = (kernel.name().clone(), device);
+            if !call.has(Quirk::LazyLoading) || call.loaded.contains(&key) {
+                return call.check_device(device);
+            }
+            call.load(device).map(|()| _ = call.loaded.insert(key))
+        })?;
         Ok(RawKernel::new(device, 0))
     }
 
@@ -172,6 +182,15 @@ impl Simulation for Sim {
 
     fn is_single_threaded(&self) -> bool {
         self.driver.shared.lock(None).single_threaded
+    }
+
+    fn choose(&self, options: usize) -> usize {
+        let mut call = self.driver.shared.lock(None);
+        if call.strict { call.scheduler.choose(options) } else { 0 }
+    }
+
+    fn is_strict(&self) -> bool {
+        self.driver.shared.lock(None).strict
     }
 
     fn name_region(&self, region: Region, name: Option<&Name>) {

@@ -57,7 +57,7 @@ impl Call<'_> {
 
     pub(super) fn unpin(&mut self, start: usize) -> Result<()> {
         let piece = self.pinned.remove(&start).ok_or_else(foreign)?;
-        self.free(piece.memory.id, None)
+        self.free_now(piece.memory.id)
     }
 
     /// Some bytes of the piece that starts at `start`.

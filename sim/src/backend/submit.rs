@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidelock::backend::{Argument, Command, Host, Piece, RawEvent, RawStream, Record, Work};
+use tidelock::backend::{Argument, Command, Host, Piece, RawEvent, RawStream, Record, Region, Work};
 
 use super::Sim;
 use super::host::Pinned;
@@ -54,6 +54,11 @@ impl Sim {
                         }))
                     }
                 };
+                for arg in args {
+                    if let Argument::Buffer(region @ Region { len: 1.., .. }, _) = *arg {
+                        call.commit(self.span(region))?;
+                    }
+                }
                 call.check_launch_fault()?;
                 call.submit(header, statement, work);
             }

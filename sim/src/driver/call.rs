@@ -57,7 +57,9 @@ impl Shared {
         }
         call.exits = call.faults.strikes(Fault::Exit);
         call.take_turn(Turn::Blind);
-        body(&mut call).inspect_err(|error| {
+        let outcome = body(&mut call);
+        call.wait_for_room();
+        outcome.inspect_err(|error| {
             call.counts.invalid_calls +=
                 u64::from(matches!(error.code(), Code::InvalidValue | Code::InvalidHandle));
         })
@@ -132,8 +134,8 @@ impl Drop for Call<'_> {
             self.exit();
         }
         // Dropping a body runs user code, which may come back to the driver.
-        let litter = (!self.litter.is_empty()).then(|| std::mem::take(&mut self.litter));
+        let discarded = (!self.discarded.is_empty()).then(|| std::mem::take(&mut self.discarded));
         drop(self.leave());
-        drop(litter);
+        drop(discarded);
     }
 }

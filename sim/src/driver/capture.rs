@@ -57,7 +57,7 @@ pub(crate) struct Member {
 }
 
 #[derive(Clone)]
-pub(crate) enum Step {
+pub(crate) enum GraphNode {
     Work(Work, u64),
     Record(Id),
     Wait(Id),
@@ -67,7 +67,7 @@ pub(crate) enum Step {
 #[derive(Default)]
 pub(crate) struct Recording {
     /// Each step, and the earlier steps that it follows.
-    pub steps: Vec<(Step, [Option<usize>; 2])>,
+    pub steps: Vec<(GraphNode, [Option<usize>; 2])>,
     /// The memory that the graph allocates, and whether it frees it too.
     pub memory: Vec<(Id, bool)>,
 }
@@ -152,7 +152,7 @@ impl State {
         }
     }
 
-    pub fn capture_step(&mut self, stream: Id, step: Step, also_after: Option<usize>) {
+    pub fn capture_step(&mut self, stream: Id, step: GraphNode, also_after: Option<usize>) {
         if let Some(member) = &mut self.streams[stream].capture {
             let steps = &mut self.captures[member.capture].recording.steps;
             steps.push((step, [member.last.replace(steps.len()), also_after]));
@@ -170,7 +170,7 @@ impl State {
         let own = self.streams[stream].capture.map(|member| member.capture);
         let (key, code, what) = match (own, self.events[event].snapshot.clone()) {
             (_, _) if external => {
-                self.capture_step(stream, Step::Wait(event), None);
+                self.capture_step(stream, GraphNode::Wait(event), None);
                 return Ok(());
             }
             (None, Snapshot::Unrecorded | Snapshot::Recorded { .. }) | (_, Snapshot::Unrecorded) => {
@@ -198,7 +198,7 @@ impl State {
                 return Ok(());
             }
             (Some(_), Snapshot::Captured(point)) => {
-                self.capture_step(stream, Step::Work(Work::Join, 0), point.last);
+                self.capture_step(stream, GraphNode::Work(Work::Join, 0), point.last);
                 return Ok(());
             }
         };
@@ -221,7 +221,7 @@ impl State {
             return Err(self.violate(member.capture, Code::InvalidValue, what, Some(statement.clone())));
         };
         *freed = true;
-        self.capture_step(stream, Step::Work(Work::Opaque, 0), None);
+        self.capture_step(stream, GraphNode::Work(Work::Opaque, 0), None);
         Ok(true)
     }
 
@@ -319,7 +319,7 @@ impl Recording {
             if precedes[index] {
                 after.iter().flatten().for_each(|&earlier| precedes[earlier] = true);
             }
-            precedes[index] || matches!(step, Step::Work(Work::Join, _))
+            precedes[index] || matches!(step, GraphNode::Work(Work::Join, _))
         })
     }
 }

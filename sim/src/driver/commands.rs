@@ -12,8 +12,8 @@ use super::task::Arg;
 use super::{Code, Driver, Error, Fault, Profile, Result, Span, Stream, Task};
 use crate::program::{DEFAULT_TAKES_NS, Mode, Name, Region, Statement, StreamKind};
 
-/// What OpenCL's full profile demands of a sub-buffer's origin (O20).
-pub(crate) const OPENCL_ALIGNMENT: usize = 128;
+/// What NVIDIA's OpenCL demands of a sub-buffer's origin. The full profile's least is 128 (O20).
+pub(crate) const OPENCL_ALIGNMENT: usize = 512;
 
 /// What every command has: where it goes, what it is called and how long it takes.
 #[derive(Clone, Copy)]
@@ -99,6 +99,24 @@ impl State {
         Ok(Bound::Memory { place, writable })
     }
 
+    /// OpenCL gives a kernel a slice as a sub-buffer, and one that is written must overlap no other argument (O21).
+    fn check_slices(&self, task: &Task) -> Result<()> {
+        let spans =
+            || task.accesses().filter(|(_, span)| self.profile == Profile::OpenCl && span.start < span.end);
+        for (_, written) in spans().filter(|&(mode, _)| mode == Mode::Write) {
+            let siblings = || spans().map(|(_, span)| span).filter(|span| span.memory == written.memory);
+            let clashes =
+                |other: Span| other != written && other.start < written.end && written.start < other.end;
+            if siblings().any(|other| other.start > 0) && siblings().any(clashes) {
+                return Err(Error::new(
+                    Code::InvalidValue,
+                    "a slice that a kernel writes overlaps another of its arguments",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn work_of(&self, task: &Task, is_callback: bool) -> Result<Work> {
         let args = self.bind(&task.args, !is_callback)?;
         let body = task.body.clone().or_else(|| is_callback.then(|| Arc::new(|_: &_| Ok(())) as _));
@@ -123,7 +141,7 @@ impl State {
         }
         self.witness.say(statement);
         if self.faults.strikes(Fault::DeviceLoss) {
-            self.litter.push(std::mem::replace(&mut work, Work::Fault));
+            self.discarded.push(std::mem::replace(&mut work, Work::Fault));
         }
         self.enqueue(header.stream, work, header.takes_ns());
     }
@@ -145,6 +163,7 @@ impl State {
         if source.memory == target.memory && source.start.max(target.start) < source.end.min(target.end) {
             return Err(Error::new(Code::InvalidValue, "the source and the target of a copy overlap"));
         }
+        [source, target].into_iter().try_for_each(|span| self.commit(span))?;
         self.say_widened(header, &[(Mode::Read, source), (Mode::Write, target)])?;
         let [first, second] = [source, target].map(|span| self.allocations[span.memory].device);
         let header = self.paced(header, from.len, first.is_some() && first == second);
@@ -160,6 +179,7 @@ impl State {
             let message = format!("a pattern of {} bytes does not divide {} bytes", pattern.len(), place.len);
             return Err(Error::new(Code::InvalidValue, message));
         }
+        self.commit(target)?;
         let (label, header) = (self.witness.label(header.label), self.paced(header, place.len, true));
         let statement = Statement::Fill { stream, label, region, takes_ns: header.takes_ns() };
         self.submit(header, statement, Work::Store(place, Contents::repeat(pattern, place.len)));
@@ -169,6 +189,7 @@ impl State {
     /// Submits a copy to or from ordinary host memory, which has a name only during the call.
     fn pageable_copy(&mut self, header: Header<'_>, mode: Mode, span: Span, work: Work) -> Result<()> {
         let (place, region) = self.resolve(span)?;
+        self.commit(span)?;
         self.say_widened(header, &[(mode, span)])?;
         let header = self.paced(header, place.len, false);
         let name = self.witness.names.acquire("pageable");
@@ -262,6 +283,8 @@ impl Driver {
             let header = Header::of(stream.0, task);
             let statement = call.launch_statement(header, None, task.accesses())?;
             let work = call.work_of(task, false)?;
+            call.check_slices(task)?;
+            task.accesses().try_for_each(|(_, span)| call.commit(span))?;
             call.check_launch_fault()?;
             call.submit(header, statement, work);
             Ok(())

@@ -75,8 +75,8 @@ impl Error {
     pub(crate) fn loss(device: u32, cause: &str, culprit: Option<Culprit>) -> Self {
         let lost = |who: &str| format!("device {device} is lost: {who}{cause}");
         let message = match &culprit {
-            Some((name, Some(site))) => lost(&format!("`{name}` at {site} ")),
-            Some((name, None)) => lost(&format!("`{name}` ")),
+            Some((name, Some(site))) => lost(&format!("`{name}` at {site} ", name = name.escape_debug())),
+            Some((name, None)) => lost(&format!("`{name}` ", name = name.escape_debug())),
             None => lost(""),
         };
         Self {

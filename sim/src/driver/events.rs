@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::call::Call;
-use super::capture::{Member, Step};
+use super::capture::{GraphNode, Member};
 use super::handles::Id;
 use super::queue::{NodeKey, Work};
 use super::state::State;
@@ -77,13 +77,13 @@ impl State {
         }
         self.counts.records += 1;
         match member {
-            Some(_) if external => self.capture_step(stream, Step::Record(event), None),
+            Some(_) if external => self.capture_step(stream, GraphNode::Record(event), None),
             Some(member) => self.events[event].snapshot = Snapshot::Captured(member),
             None => {
                 let (work, time_ns) = self.events[event].stamp();
                 let node = match time_ns {
                     Some(_) => self.push(stream, work, 0, NodeKey::default()),
-                    None => self.mark(stream),
+                    None => self.mark_as_entry(stream),
                 };
                 self.events[event].snapshot = Snapshot::Recorded { stream, node, time_ns };
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::error::Culprit;
 use super::state::State;
-use super::{Driver, Error, Result};
+use super::{Driver, Error, Quirk, Result};
 use crate::program::Statement;
 
 /// How long [`Driver::exit`] gives other threads to finish the calls that they have begun.
@@ -63,11 +63,18 @@ impl Faults {
 impl State {
     /// `culprit` is the command that was at fault, and `cause` then says what it did.
     pub fn lose(&mut self, device: u32, cause: &str, culprit: Option<Culprit>) {
+        let (error, shared) = (Error::loss(device, cause, culprit), self.has(Quirk::SharedLoss));
+        for each in (0..self.devices.len() as u32).filter(|&each| shared || each == device) {
+            self.lose_one(each, error.clone());
+        }
+    }
+
+    fn lose_one(&mut self, device: u32, error: Error) {
         if self.is_lost(device) {
             return;
         }
         self.abandon_captures(device);
-        self.devices[device as usize].lost = Some(Error::loss(device, cause, culprit));
+        self.devices[device as usize].lost = Some(error);
         for stall in self.stalls.clone() {
             if self.queue.nodes[stall].device == device {
                 self.release_stall(stall);

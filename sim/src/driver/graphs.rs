@@ -1,6 +1,6 @@
 //! Launching captured work (C60 to C62).
 
-use super::capture::{Recording, Step};
+use super::capture::{GraphNode, Recording};
 use super::events::Snapshot;
 use super::handles::Id;
 use super::queue::{NodeKey, Work};
@@ -64,16 +64,16 @@ impl State {
         nodes.into_iter().try_for_each(|node| self.watch_callback(stream, node))
     }
 
-    fn start_step(&mut self, stream: Id, step: &Step) -> NodeKey {
+    fn start_step(&mut self, stream: Id, step: &GraphNode) -> NodeKey {
         match *step {
-            Step::Work(ref work, takes_ns) => self.node_for(stream, work.clone(), takes_ns),
-            Step::Wait(event) => {
+            GraphNode::Work(ref work, takes_ns) => self.node_for(stream, work.clone(), takes_ns),
+            GraphNode::Wait(event) => {
                 let node = self.node_for(stream, Work::Join, 0);
                 self.queue
                     .follow(node, self.events.get_mut(event).map(|event| event.node()).unwrap_or_default());
                 node
             }
-            Step::Record(event) => {
+            GraphNode::Record(event) => {
                 let (work, time_ns) =
                     self.events.get_mut(event).map(|event| event.stamp()).unwrap_or_default();
                 let node = self.node_for(stream, work, 0);
@@ -90,8 +90,8 @@ impl State {
         self.witness.say(Statement::Destroy(name));
         let Recording { steps, memory } = std::mem::take(&mut self.graphs[graph].recording);
         for (step, _) in steps {
-            if let Step::Work(work, _) = step {
-                self.litter.push(work);
+            if let GraphNode::Work(work, _) = step {
+                self.discarded.push(work);
             }
         }
         for (memory, _) in memory {

@@ -34,6 +34,8 @@ pub struct Counts {
     pub allocations: u64,
     /// Releases of device and pinned memory.
     pub frees: u64,
+    /// Calls that a [`Quirk`](crate::Quirk) has made wait for the device.
+    pub held_up_calls: u64,
     /// Faults that have struck.
     pub faults: u64,
     /// Calls refused for a bad handle or value.

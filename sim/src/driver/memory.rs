@@ -6,7 +6,7 @@ use super::handles::Id;
 use super::queue::Work;
 use super::schedule::Turn;
 use super::state::State;
-use super::{Code, Driver, Error, Fault, Memory, Result, Span, Stream};
+use super::{Code, Driver, Error, Fault, Memory, Quirk, Result, Span, Stream};
 use crate::program::{Region, Statement};
 
 pub(crate) struct Allocation {
@@ -14,6 +14,8 @@ pub(crate) struct Allocation {
     pub device: Option<u32>,
     pub len: usize,
     block: BlockKey,
+    /// It counts against its device's capacity.
+    pub committed: bool,
     /// For memory that a graph allocates at each launch: whether it is allocated now (C61).
     pub in_graph: Option<bool>,
 }
@@ -31,7 +33,8 @@ impl State {
         if len == 0 {
             return Err(Error::new(Code::InvalidValue, "an allocation cannot be empty"));
         }
-        let free = self.capacity - device.map_or(0, |device| self.devices[device as usize].used_bytes);
+        let counted = device.filter(|_| !self.has(Quirk::LazyAllocation));
+        let free = self.capacity - counted.map_or(0, |device| self.devices[device as usize].used_bytes);
         let cause = match self.faults.strikes(Fault::Alloc) {
             true => "an injected fault".into(),
             false if len > free => format!("{free} of {} are free", self.capacity),
@@ -42,12 +45,16 @@ impl State {
 
     fn add_allocation(&mut self, device: Option<u32>, hint: &str, len: usize, block: BlockKey) -> Memory {
         self.counts.allocations += 1;
+        let committed = !self.has(Quirk::LazyAllocation);
         match device {
-            Some(device) => self.devices[device as usize].used_bytes += len,
+            Some(device) => self.devices[device as usize].used_bytes += if committed { len } else { 0 },
             None => self.counts.live_pinned += 1,
         }
         let name = self.witness.name(hint, "memory");
-        Memory { id: self.allocations.insert(name, Allocation { device, len, block, in_graph: None }), len }
+        Memory {
+            id: self.allocations.insert(name, Allocation { device, len, block, committed, in_graph: None }),
+            len,
+        }
     }
 
     pub fn alloc(&mut self, device: u32, hint: &str, len: usize, on: Option<Id>) -> Result<Memory> {
@@ -115,9 +122,9 @@ impl State {
 
     /// Ends an allocation, and returns the block that still holds its bytes.
     pub fn forget(&mut self, memory: Id) -> BlockKey {
-        let Allocation { device, len, block, .. } = self.allocations[memory];
+        let Allocation { device, len, block, committed, .. } = self.allocations[memory];
         match device {
-            Some(device) => self.devices[device as usize].used_bytes -= len,
+            Some(device) => self.devices[device as usize].used_bytes -= if committed { len } else { 0 },
             None => self.counts.live_pinned -= 1,
         }
         self.counts.frees += 1;
@@ -157,6 +164,13 @@ impl State {
 }
 
 impl Call<'_> {
+    /// A free that is on no stream.
+    pub fn free_now(&mut self, memory: Id) -> Result<()> {
+        let device = self.allocations.entry(memory)?.object.device;
+        self.before_free(device);
+        self.free(memory, None)
+    }
+
     /// The host touches pinned memory, which the device may have got to by now.
     pub fn touch(&mut self, span: Span, statement: fn(Region) -> Statement) -> Result<Place> {
         let (place, region) = self.resolve_on_host(span)?;
@@ -205,10 +219,10 @@ impl Driver {
         self.call(|call| call.alloc_host(name, bytes, Some(Box::new(backing))))
     }
 
-    /// Releases memory at once. This waits for nothing (C34).
+    /// Releases memory at once. This orders nothing (C34).
     #[track_caller]
     pub fn free(&self, memory: Memory) -> Result<()> {
-        self.call(|call| call.free(memory.id, None))
+        self.call(|call| call.free_now(memory.id))
     }
 
     /// Releases device memory when `stream` gets here (C39).

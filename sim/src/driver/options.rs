@@ -1,7 +1,7 @@
 //! The choices that are made before a simulation starts.
 
 use super::faults::Plan;
-use super::{Driver, Fault, Schedule};
+use super::{Driver, Fault, Quirk, Schedule};
 use crate::program::DEFAULT_TAKES_NS;
 
 /// The most devices that one simulator has.
@@ -50,6 +50,8 @@ pub struct Builder {
     pub(crate) record: bool,
     pub(crate) checked: bool,
     pub(crate) faults: Plan,
+    pub(crate) strict: bool,
+    pub(crate) quirks: Vec<Quirk>,
 }
 
 impl Builder {
@@ -65,6 +67,8 @@ impl Builder {
             record: false,
             checked: true,
             faults: Plan::default(),
+            strict: false,
+            quirks: Vec::new(),
         }
     }
 
@@ -109,6 +113,20 @@ impl Builder {
     /// Whether the checker watches. On by default; without it there are no findings.
     pub fn checked(self, checked: bool) -> Self {
         Self { checked, ..self }
+    }
+
+    /// Switches on those of `quirks` that the profile can have. None is on by default.
+    pub fn quirks(mut self, quirks: &[Quirk]) -> Self {
+        self.quirks.extend(quirks);
+        self
+    }
+
+    /// Is as awkward as a real driver may be. Off by default.
+    ///
+    /// The seed's four lowest bits each switch off one [`Quirk`], in their order, so seed 0 has all four. The seed also
+    /// decides how a runtime's helpers take turns, and the runtime checks its own state after every step.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
     }
 
     /// Makes `fault` strike once, after `after` chances have passed.

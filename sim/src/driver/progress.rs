@@ -34,7 +34,7 @@ impl Call<'_> {
             // The command still passes in its turn: work on other devices may be ordered through it.
             work if state.devices[device as usize].lost.is_some() => {
                 node.takes_ns = 0;
-                state.litter.push(work);
+                state.discarded.push(work);
             }
             Work::Copy { from, to } => state.blocks.store(to, state.blocks.load(from)),
             Work::Store(to, contents) => state.blocks.store(to, contents),
@@ -65,11 +65,16 @@ impl Call<'_> {
                 let code = code;
                 (code.body)(&call).map_err(|error| format!("failed: {error}"))
             }));
-            run.unwrap_or_else(|panic| Err(format!("panicked: {}", panic_text(&*panic))))
+            run.unwrap_or_else(|panic| {
+                let text = format!("panicked: {}", panic_text(&*panic));
+                // The payload's own drop may panic too.
+                std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
+                Err(text)
+            })
         });
         if let Err(cause) = outcome {
             let place = site.map(|site| format!(" at {site}")).unwrap_or_default();
-            self.crash.get_or_insert_with(|| format!("`{name}`{place} {cause}"));
+            self.crash.get_or_insert_with(|| format!("`{name}`{place} {cause}", name = name.escape_debug()));
             return self.lose(device, &cause, Some((name, site)));
         }
         for (index, place, before) in outputs {
@@ -104,13 +109,20 @@ impl Call<'_> {
         }
     }
 
-    /// Blocks until `node` has finished. `statement` is this wait, which the caller tells the checker of.
-    pub fn block_on(&mut self, node: NodeKey, device: u32, statement: &Statement) -> Result<()> {
+    /// Blocks until `node` has finished or lost its device. Says if that can be.
+    pub fn run_until(&mut self, node: NodeKey, device: u32) -> bool {
         while self.advance(&[(node, device)], None) == Advance::Stalled {
-            if !self.single_threaded {
-                self.sleep();
-                continue;
+            if self.single_threaded {
+                return false;
             }
+            self.sleep();
+        }
+        true
+    }
+
+    /// As `run_until`, for a wait of the host's. `statement` is this wait, which the caller tells the checker of.
+    pub fn block_on(&mut self, node: NodeKey, device: u32, statement: &Statement) -> Result<()> {
+        if !self.run_until(node, device) {
             // The checker knows nothing of stalls, and would take the wait to have ended.
             if self.stalls.is_empty() {
                 self.witness.say(statement.clone());

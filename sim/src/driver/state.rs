@@ -1,6 +1,6 @@
 //! Everything that the driver knows.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
 
 use super::bytes::Blocks;
@@ -16,7 +16,7 @@ use super::queue::{NodeKey, Queue, Work};
 use super::schedule::Scheduler;
 use super::streams::StreamState;
 use super::witness::Witness;
-use super::{Builder, Code, Counts, Error, Profile, Result};
+use super::{Builder, Code, Counts, Error, Profile, Quirk, Result};
 
 #[derive(Default)]
 pub(crate) struct Device {
@@ -36,6 +36,12 @@ pub(crate) struct State {
     pub capacity: usize,
     pub bandwidth: Bandwidth,
     pub single_threaded: bool,
+    pub strict: bool,
+    pub quirks: Vec<Quirk>,
+    /// The command whose end the call in progress must wait for, since it has filled a queue, and its device.
+    pub overflow: Option<(NodeKey, u32)>,
+    /// The kernels that a runtime has loaded, and their devices.
+    pub loaded: FxHashSet<(tidelock::Name, u32)>,
     pub devices: Vec<Device>,
     pub streams: Table<StreamState>,
     pub events: Table<EventState>,
@@ -61,14 +67,20 @@ pub(crate) struct State {
     pub crash: Option<String>,
     pub sleepers: u32,
     /// Work that will never run, to be dropped outside the lock.
-    pub litter: Vec<Work>,
+    pub discarded: Vec<Work>,
     /// The queue's and the devices' state when the sleepers were last woken.
     last_woken: (u64, usize),
 }
 
 impl State {
     pub fn new(id: u32, options: Builder) -> Self {
+        let quirks =
+            options.quirks.iter().copied().chain(Quirk::of_seed(options.seed).filter(|_| options.strict));
         Self {
+            quirks: quirks.filter(|quirk| quirk.applies_to(options.profile)).collect(),
+            strict: options.strict,
+            overflow: None,
+            loaded: FxHashSet::default(),
             profile: options.profile,
             capacity: options.capacity,
             bandwidth: options.bandwidth,
@@ -94,7 +106,7 @@ impl State {
             exited: false,
             crash: None,
             sleepers: 0,
-            litter: Vec::new(),
+            discarded: Vec::new(),
             last_woken: (0, 0),
         }
     }

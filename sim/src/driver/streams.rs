@@ -1,7 +1,9 @@
 //! Streams: the order within one, the default stream's ties to the others, flushing and stalling.
 
+use std::collections::VecDeque;
+
 use super::call::Call;
-use super::capture::{Member, Step};
+use super::capture::{GraphNode, Member};
 use super::handles::Id;
 use super::queue::{NodeKey, Work};
 use super::state::State;
@@ -19,6 +21,8 @@ pub(crate) struct StreamState {
     needs_flush: bool,
     /// What holds the commands since the last flush.
     gate: Option<NodeKey>,
+    /// Where queues are bounded, the command that each entry lasts until.
+    pub entries: VecDeque<NodeKey>,
 }
 
 impl State {
@@ -34,7 +38,16 @@ impl State {
         let needs_flush = self.profile == Profile::OpenCl && self.scheduler.choose(2) == 0;
         let (lane, tail) = (self.streams_created, NodeKey::default());
         self.streams_created = lane.wrapping_add(1);
-        let state = StreamState { device, kind, lane, tail, capture: None, needs_flush, gate: None };
+        let state = StreamState {
+            device,
+            kind,
+            lane,
+            tail,
+            capture: None,
+            needs_flush,
+            gate: None,
+            entries: VecDeque::new(),
+        };
         let stream = self.streams.insert(name, state);
         self.devices[device as usize].streams.push(stream);
         Ok(stream)
@@ -117,6 +130,7 @@ impl State {
         self.append(stream, node);
         self.queue.follow(node, after);
         self.queue.unblock(node);
+        self.add_entry(stream, node);
         node
     }
 
@@ -124,7 +138,7 @@ impl State {
     pub fn enqueue(&mut self, stream: Id, work: Work, takes_ns: u64) {
         self.idle_polls = 0;
         if self.streams[stream].capture.is_some() {
-            self.capture_step(stream, Step::Work(work, takes_ns), None);
+            self.capture_step(stream, GraphNode::Work(work, takes_ns), None);
         } else {
             self.push(stream, work, takes_ns, NodeKey::default());
         }
@@ -138,6 +152,15 @@ impl State {
         }
     }
 
+    /// As `mark`, for an event, which takes room in the stream's queue even where it needs no command of its own.
+    pub fn mark_as_entry(&mut self, stream: Id) -> NodeKey {
+        let (before, node) = (self.streams[stream].tail, self.mark(stream));
+        if node == before {
+            self.add_entry(stream, node);
+        }
+        node
+    }
+
     pub fn flush(&mut self, stream: Id) {
         if let Some(gate) = self.streams.get_mut(stream).and_then(|state| state.gate.take()) {
             self.queue.unblock(gate);
@@ -149,6 +172,18 @@ impl State {
             self.stalls.swap_remove(index);
             self.queue.unblock(stall);
         }
+    }
+
+    /// A command that finishes when all the device's work so far has.
+    pub fn join_device(&mut self, device: u32) -> NodeKey {
+        let all = self.queue.add(Work::Join, device, 0, 0);
+        for stream in self.devices[device as usize].streams.clone() {
+            self.flush(stream);
+            self.queue.follow(all, self.streams[stream].tail);
+        }
+        self.devices[device as usize].orphans.iter().for_each(|&(tail, _)| self.queue.follow(all, tail));
+        self.queue.unblock(all);
+        all
     }
 
     pub fn say_device_is_idle(&mut self, device: u32) {
@@ -202,14 +237,7 @@ impl Call<'_> {
             ));
         }
         self.counts.syncs += 1;
-        let all = self.queue.add(Work::Join, device, 0, 0);
-        let state = &mut **self;
-        for stream in streams {
-            state.flush(stream);
-            state.queue.follow(all, state.streams[stream].tail);
-        }
-        state.devices[device as usize].orphans.iter().for_each(|&(tail, _)| state.queue.follow(all, tail));
-        state.queue.unblock(all);
+        let all = self.join_device(device);
         self.block_on(all, device, &Statement::SyncAll)?;
         self.say_device_is_idle(device);
         Ok(())

@@ -52,7 +52,8 @@ impl Setup {
             3 => Schedule::Starve(u32::from(schedule / 8 % 3)),
             _ => Schedule::Random,
         };
-        let sim = Sim::builder(u64::from_le_bytes(self.bytes))
+        let sim = Sim::builder(u64::from_be_bytes(self.bytes).rotate_right(3))
+            .strict(true)
             .devices(self.devices)
             .profile(if flags % 4 == 0 { Profile::OpenCl } else { Profile::Cuda })
             .schedule(schedule)

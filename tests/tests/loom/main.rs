@@ -160,8 +160,8 @@ fn p7_two_streams_record_on_each_other() {
     model(4, plain, |runtime, device| {
         let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());
         let [x, y] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
-        // After this much calm, neither stream records an event for its next two operations.
-        (0..200).for_each(|_| [&a, &b].into_iter().for_each(|stream| drop(stream.op("calm").submit())));
+        // After this many operations that nobody wanted, neither stream records an event for its next two operations.
+        (0..200).for_each(|_| [&a, &b].into_iter().for_each(|stream| drop(stream.op("idle").submit())));
         runtime.synchronize().unwrap();
         let recorded = runtime.stats().records;
         a.fill(&x, 1).unwrap();

@@ -8,7 +8,7 @@ use tidelock_sim::program::{Name, Names, Statement};
 pub const HOST: usize = 0;
 
 /// One operation. Its label in the engine is its index.
-pub struct Step {
+pub struct ScriptLine {
     pub statement: Statement,
     /// The declarations of the views that it names.
     pub views: Vec<usize>,
@@ -18,7 +18,7 @@ pub struct Step {
 
 pub struct Script {
     pub names: Names,
-    pub steps: Vec<Step>,
+    pub steps: Vec<ScriptLine>,
     /// Views, timelines and collectives.
     pub declarations: Vec<Statement>,
     /// The name and device of the engine's stream `s0`, `s1` and so on.

@@ -10,7 +10,7 @@ use tidelock::{Arg, Buffer, Error, ErrorKind, Grid, Kernel, Op, Result, Runtime,
 use tidelock_sim::program::{Mode, Name, Names, Program, Region, Statement, Unrolled};
 use tidelock_sim::{Schedule, Sim};
 
-use super::script::{Script, Step};
+use super::script::{Script, ScriptLine};
 
 /// The script and what the driver heard, or the line that the engine could not take.
 pub fn run(
@@ -224,7 +224,7 @@ impl Planner {
         op = signal.iter().fold(op, |op, (signaller, value)| op.signal(signaller, *value));
         let (views, declared) =
             (slices.iter().map(|slice| slice.declaration).collect(), self.script.declarations.len());
-        self.script.steps.push(Step { statement: planned, views, declared });
+        self.script.steps.push(ScriptLine { statement: planned, views, declared });
         let done = self.finish(op, statement, &slices)?;
         if on.is_none() { done.wait() } else { Ok(()) }
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use tidelock_sim::{Driver, Schedule, Stall};
+use tidelock_sim::{Driver, Quirk, Schedule, Stall};
 
 use super::abi::Handle;
 use super::addresses::Addresses;
@@ -85,6 +85,7 @@ impl Cuda {
         // The verdict on a recorded run needs no luck, so its device is as quick as can be.
         let schedule = if recording { Schedule::Eager } else { Schedule::Random };
         let builder = Driver::builder(setting(protocol::SEED, 0)?).devices(devices).capacity(memory_bytes);
+        let builder = builder.quirks(&[Quirk::SharedLoss]).strict(setting(protocol::STRICT, 0)? != 0);
         let mut cuda = Self {
             driver: builder.schedule(schedule).build_driver(),
             strict: !recording,

@@ -5,8 +5,8 @@ use tidelock_sim::Schedule;
 
 use crate::{assert_clean, idle, simulate, simulate_with, stall, streams, touch};
 
-/// Leaves streams with no work, and so calm that their next fifty operations get no event unasked.
-fn calm(runtime: &Runtime, streams: &[Stream]) {
+/// Leaves streams with no work, and so little in demand that their next fifty operations get no event unasked.
+fn thin_events(runtime: &Runtime, streams: &[Stream]) {
     streams.iter().for_each(|stream| idle(stream, 64 * 50));
     runtime.synchronize().unwrap();
 }
@@ -24,7 +24,7 @@ fn copies_and_signals_get_an_event_only_if_another_stream_could_want_it() {
         let all: Vec<_> = (0..=others).map(|_| runtime.stream("s").unwrap()).collect();
         let (stream, (signaller, timeline)) = (&all[0], runtime.timeline("t", 0).unwrap());
         let [x, y] = [(); 2].map(|()| stream.alloc::<u8>(1).unwrap());
-        calm(&runtime, &all);
+        thin_events(&runtime, &all);
         assert_eq!(records(&runtime, || [(); 2].map(|()| stream.fill(&x, 1))), 0);
         assert_eq!(records(&runtime, || stream.wait(&timeline, 0)), 0);
         assert_eq!(records(&runtime, || stream.copy(&x, &y)), others);
@@ -41,7 +41,7 @@ fn a_write_gets_an_event_once_its_buffer_has_crossed_streams() {
     let both @ [a, b] = &streams(&runtime);
     let [shared, own] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
     touch(b.op("read"), &[shared.read()]);
-    calm(&runtime, both);
+    thin_events(&runtime, both);
     assert_eq!(records(&runtime, || touch(a.op("read"), &[shared.read(), own.write()])), 0);
     assert_eq!(records(&runtime, || touch(a.op("write"), &[shared.write(), own.read()])), 1);
 }
@@ -52,7 +52,7 @@ fn events_return_when_a_consumer_has_waited_for_more_than_it_needed() {
         let (_, runtime) = simulate(Schedule::Lazy);
         let both @ [a, b] = &streams(&runtime);
         let x = a.alloc::<u8>(1).unwrap();
-        calm(&runtime, both);
+        thin_events(&runtime, both);
         touch(a.op("produce"), &[x.write()]);
         idle(a, unrelated);
         assert_eq!(records(&runtime, || touch(b.op("consume"), &[x.read()])), 1);
@@ -69,7 +69,7 @@ fn an_event_goes_before_a_wait_only_while_something_may_block() {
         assert_eq!(records(&runtime, || idle(b, 2)), 0);
         records(&runtime, || touch(b.op("consume"), &[x.read()]))
     };
-    calm(&runtime, all);
+    thin_events(&runtime, all);
     assert_eq!(before_a_wait(), 0);
     idle(a, 1);
     assert_eq!(records(&runtime, || a.op("collective").may_block().submit()), 1);

@@ -101,7 +101,7 @@ fn a_snapshot_says_when_a_wait_covers_more_than_it_needs() {
 fn shutdown_waits_for_a_signal_that_is_only_short_of_room() {
     let (_, runtime) = simulate_with(Schedule::Lazy, |builder| builder.max_in_flight(1));
     let ([a, b], (signaller, timeline)) = (streams(&runtime), runtime.timeline("t", 0).unwrap());
-    idle(&a, 1);
+    touch(a.op("work"), &[]);
     a.signal(&signaller, 1).unwrap();
     let wait = b.wait(&timeline, 1).unwrap();
     assert_eq!(runtime.stats().held, 2);

@@ -1,6 +1,6 @@
 //! Captures and executable graphs (C53 to C62).
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tidelock_sim::driver::{self, CaptureMode, CaptureStatus};
 
@@ -86,7 +86,11 @@ impl Cuda {
             Graph::Captured(graph) => graph.clone(),
             Graph::Built(nodes) => self.capture_nodes(&lock(nodes))?,
         };
-        Ok(self.executables.insert(Executable { graph, frees_on_launch: flags & AUTO_FREE_ON_LAUNCH != 0 }))
+        Ok(self.executables.insert(Executable {
+            graph,
+            frees_on_launch: flags & AUTO_FREE_ON_LAUNCH != 0,
+            launching: Mutex::default(),
+        }))
     }
 
     /// `flags` is the first field of `CUDA_GRAPH_INSTANTIATE_PARAMS`, where an upload is allowed.
@@ -96,6 +100,9 @@ impl Cuda {
 
     pub fn launch_graph(&self, executable: Handle, stream: Handle) -> Result {
         let (executable, stream) = (self.executables.get(executable)?, self.stream(stream)?.inner);
+        let _launching = (executable.launching.try_lock()).map_err(|_| {
+            misuse(INVALID_VALUE, "another thread is launching this graph, and the two must take turns")
+        })?;
         if executable.frees_on_launch {
             self.driver.free_graph_memory(stream, executable.graph.inner)?;
         }

@@ -16,7 +16,9 @@ pub fn read_file(path: &str) -> Result<Image> {
 
 impl Cuda {
     pub fn load_module(&self, image: Image) -> Result<Handle> {
-        Ok(self.load_in(self.current()?.handle, image))
+        let context = self.current()?;
+        self.driver.load(context.device)?;
+        Ok(self.load_in(context.handle, image))
     }
 
     pub fn load_in(&self, context: Handle, image: Image) -> Handle {

@@ -156,6 +156,7 @@ pub fn count(name: &str) -> Option<u64> {
         "launches" => counts.launches,
         "records" => counts.records,
         "waits" => counts.waits,
+        "held_up_calls" => counts.held_up_calls,
         "unchecked" => counts.unchecked,
         _ => return None,
     })

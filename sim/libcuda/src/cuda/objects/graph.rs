@@ -27,6 +27,8 @@ pub enum Graph {
 pub struct Executable {
     pub graph: Arc<Captured>,
     pub frees_on_launch: bool,
+    /// Held during a launch, to catch a second thread: the driver does not guard a graph.
+    pub launching: Mutex<()>,
 }
 
 pub enum Work {

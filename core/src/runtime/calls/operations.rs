@@ -1,0 +1,96 @@
+//! Submits operations, and keeps the driver's objects that they need: kernels, graphs and timestamps.
+
+use std::time::Duration;
+
+use crate::backend::RawStream;
+use crate::engine::memory::Object;
+use crate::engine::order::Slot;
+use crate::engine::{Label, ObjectKey, Task};
+use crate::runtime::capture::{self, GraphParts};
+use crate::runtime::payload::{BorrowedLaunch, Payload};
+use crate::runtime::root::Core;
+use crate::runtime::submission::{Receipt, Submission};
+use crate::runtime::{captured, kernels, settle, submit};
+use crate::{Kernel, Result};
+
+impl Core {
+    #[inline(always)]
+    pub fn submit(&self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
+        let mut locked = self.shared().lock()?;
+        let receipt = submit::submit(&mut locked, op, payload);
+        settle::finish_call(locked);
+        receipt
+    }
+
+    #[inline(always)]
+    pub fn launch(&self, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Receipt> {
+        let (kernel, device) = (launch.kernel, launch.loaded.device());
+        launch.loaded = match kernel.first_load().get() {
+            Some((runtime, loaded)) if *runtime == self.shared().id && loaded.raw.device() == device => {
+                loaded.check(kernel, launch.args, launch.numbers)?
+            }
+            _ => return self.load_and_launch(op, launch),
+        };
+        self.submit(op, launch)
+    }
+
+    #[inline(never)]
+    fn load_and_launch(&self, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Receipt> {
+        let (kernel, device) = (launch.kernel, launch.loaded.device());
+        self.enter(|locked| {
+            if kernels::known(locked, kernel, device).is_none() && kernels::put_off(locked, device) {
+                return submit::submit(
+                    locked,
+                    op,
+                    &mut Task::Unloaded(launch.to_owned(), launch.numbers.to_vec()),
+                );
+            }
+            launch.loaded =
+                captured::load(locked, kernel, device)?.check(kernel, launch.args, launch.numbers)?;
+            submit::submit(locked, op, launch)
+        })
+    }
+
+    /// Loads a kernel on every device.
+    pub fn load(&self, kernel: &Kernel) -> Result<()> {
+        let mut devices = 0..self.devices().len() as u32;
+        self.enter(|locked| devices.try_for_each(|device| captured::load(locked, kernel, device).map(drop)))
+    }
+
+    pub fn capture(
+        &self,
+        label: &Label,
+        streams: &[(Slot, RawStream)],
+        body: impl FnOnce() -> Result<()>,
+    ) -> Result<GraphParts> {
+        // Kept outside the lock's scope, so that a refused closure is not dropped under it.
+        let mut body = Some(body);
+        self.enter(|locked| capture::capture(locked, label, streams, || body.take().expect("called once")()))
+    }
+
+    pub fn release_graph(&self, parts: &GraphParts) {
+        self.on_drop(|locked| capture::release(locked, parts));
+    }
+
+    /// Makes a place for a timestamp's event.
+    pub fn add_timestamp(&self) -> Result<ObjectKey> {
+        Ok(self.shared().lock()?.engine.memory.add_object(None))
+    }
+
+    pub fn release_timestamp(&self, key: ObjectKey) {
+        self.on_drop(|locked| locked.engine.memory.release_object(key));
+    }
+
+    /// The time between two timestamps that have finished.
+    pub fn elapsed(&self, start: ObjectKey, end: ObjectKey) -> Result<Duration> {
+        self.enter(|locked| {
+            locked.check_running()?;
+            let [Some(Object::Event(start)), Some(Object::Event(end))] =
+                [start, end].map(|key| locked.engine.memory.object(key))
+            else {
+                unreachable!("a timestamp that succeeded has an event until shutdown");
+            };
+            locked.driver(|driver| driver.elapsed(start, end))?
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Gives the driver what the engine is done with.
+//!
+//! A free may wait for all the work on its device (C35). One that the caller must not wait for is left to a helper.
+
+use super::poll;
+use super::state::Locked;
+use crate::engine::memory::{Chore, Done};
+
+/// When a caller will make frees that may wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Frees {
+    /// Only if no work is in flight.
+    IfIdle,
+    /// Unless some of that work may block, perhaps until this thread has gone on.
+    IfSureToEnd,
+}
+
+/// Carries out the chores that are due. Says if there were any.
+pub(super) fn run(locked: &mut Locked<'_>, frees: Frees) -> bool {
+    if frees == Frees::IfSureToEnd && locked.engine.memory.has_waiting_chores() && !locked.is_capturing() {
+        poll::refresh_found(locked, |engine| engine.order.blocking().collect());
+    }
+    let mut any = false;
+    // A free would also spoil a capture (C56).
+    while locked.captures.is_empty()
+        && locked.check_running().is_ok()
+        && let frees_too = locked.engine.memory.has_waiting_chores()
+        && may_free(locked, frees)
+        && let Some(chore) = locked.engine.memory.take_chore(frees_too)
+    {
+        carry_out(locked, chore);
+        any = true;
+    }
+    any
+}
+
+pub(super) fn may_free(locked: &Locked<'_>, frees: Frees) -> bool {
+    match frees {
+        _ if !locked.engine.memory.frees_wait() => true,
+        Frees::IfIdle => locked.engine.order.last_in_flight().next().is_none(),
+        Frees::IfSureToEnd => locked.engine.order.blocking().next().is_none(),
+    }
+}
+
+/// Whether frees are put off until work that may block has ended.
+pub(super) fn are_held_back(locked: &Locked<'_>) -> bool {
+    locked.engine.memory.has_waiting_chores() && !may_free(locked, Frees::IfSureToEnd)
+}
+
+pub(super) fn carry_out(locked: &mut Locked<'_>, chore: Chore) {
+    let done = Done::of(&chore);
+    locked.driver_unchecked(|driver| driver.carry_out(chore));
+    locked.change_memory(|memory, order| memory.finish_chore(order, done));
+}
+
+/// Drops the causes of failures that nothing refers to any more. They are the user's values.
+pub(super) fn drop_stale_causes(locked: &mut Locked<'_>, all: bool) {
+    let stale = locked.engine.schedule.take_stale_causes(all);
+    if !stale.is_empty() {
+        locked
+            .unlocked(|| stale.into_iter().for_each(|cause| crate::sync::unheard_user_code(|| drop(cause))));
+    }
+}
+
+/// Tells the backend what the user calls its memory, if it wants to know.
+pub(super) fn pass_on_names(locked: &mut Locked<'_>) {
+    for (region, name) in locked.engine.memory.take_renamed() {
+        locked.shared.link.name_region(region, name.as_ref());
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds a block for a request: in its pool, or in new memory from the driver.
+
+use super::chores::{self, Frees};
+use super::request::{Request, Room};
+use super::state::Locked;
+use super::{issue, poll};
+use crate::engine::PoolKey;
+use crate::engine::memory::{BlockKey, Search, Ticket};
+use crate::engine::schedule::Share;
+use crate::sync::this_thread;
+use crate::{ErrorKind, Result};
+
+/// Growth is tried again if another thread freed memory while the driver was refusing, up to this many times.
+const GROWTH_ATTEMPTS: usize = 4;
+
+/// In order: a block that needs no wait, new memory, a block behind a wait, and new memory again once
+/// idle segments are given back. If there is none, the lock has been held since that was last true.
+pub(super) fn find_or_grow(
+    locked: &mut Locked<'_>,
+    request: Request,
+    room: Room,
+    ticket: Option<Ticket>,
+) -> Result<Option<BlockKey>> {
+    let Request { slot, pool, bytes, .. } = request;
+    let find = |locked: &mut Locked<'_>, search| {
+        locked.change_memory(|memory, order| {
+            let granted = ticket.and_then(|ticket| memory.take_granted(pool, ticket));
+            granted.or_else(|| memory.find_block(order, pool, slot, bytes, search))
+        })
+    };
+    let capturing = locked.is_capturing();
+    locked.check_open()?;
+    let queues = room != Room::Now && locked.engine.memory.pool(pool).is_scarce(bytes);
+    let mut found = find(locked, if queues { Search::Quick } else { Search::Thorough });
+    if found.is_none() && !capturing {
+        while issue::issue_ready(locked, Share::Own(this_thread())) {}
+        poll::refresh_found(locked, |engine| engine.memory.pool(pool).uses_in_the_way(bytes));
+        locked.check_open()?;
+    }
+    found = found.or_else(|| queues.then(|| find(locked, Search::Backlog))?);
+    found = found.or_else(|| find(locked, Search::Thorough));
+    let search = if room == Room::Now { Search::Thorough } else { Search::BehindWait };
+    let frees = if room == Room::Freed { Frees::IfSureToEnd } else { Frees::IfIdle };
+    let mut reclaimed = false;
+    while found.is_none() {
+        found = grow(locked, request, ticket)?.or_else(|| find(locked, search));
+        if found.is_some() || capturing {
+            break;
+        }
+        let rivals = locked.engine.memory.rival_pools(pool, bytes, ticket).into_iter();
+        if !std::mem::replace(&mut reclaimed, true) {
+            poll::refresh_found(locked, |engine| engine.awaited_by_segments(rivals));
+            if locked.shared.devices[request.device as usize].frees_wait {
+                // The device may be idle, and frees then need not be put off.
+                poll::refresh_found(locked, |engine| engine.order.last_in_flight().collect());
+            }
+            locked.reap_orphans(frees == Frees::IfSureToEnd);
+            continue;
+        }
+        locked.change_memory(|memory, order| rivals.for_each(|pool| _ = memory.shed_segments(order, pool)));
+        let version = locked.engine.memory.version();
+        if !chores::run(locked, frees) && locked.engine.memory.version() == version {
+            break;
+        }
+    }
+    Ok(found)
+}
+
+fn grow(locked: &mut Locked<'_>, request: Request, ticket: Option<Ticket>) -> Result<Option<BlockKey>> {
+    let Request { pool, bytes, .. } = request;
+    for _ in 0..GROWTH_ATTEMPTS {
+        locked.check_open()?;
+        let frees = locked.engine.memory.pool(pool).frees();
+        for size in locked.engine.memory.pool(pool).growth_sizes(bytes, ticket) {
+            // Another thread may have taken the rest of the budget while the driver refused a larger size.
+            if size <= locked.engine.memory.pool(pool).headroom(ticket) {
+                match add_segment(locked, pool, size, bytes) {
+                    Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                    result => return result,
+                }
+            }
+        }
+        if locked.engine.memory.pool(pool).frees() == frees {
+            break;
+        }
+    }
+    locked.check_open().map(|()| None)
+}
+
+/// Reserves a new pool's initial size.
+pub(super) fn fill(locked: &mut Locked<'_>, pool: PoolKey) -> Result<()> {
+    let Some(size) = locked.engine.memory.pool(pool).initial_size() else { return Ok(()) };
+    match add_segment(locked, pool, size, 0) {
+        // The memory may be that of a dropped runtime, which a helper has yet to free.
+        Err(error) if error.kind() == ErrorKind::OutOfMemory && !locked.is_capturing() => {
+            locked.reap_orphans(true);
+            add_segment(locked, pool, size, 0).map(drop)
+        }
+        added => added.map(drop),
+    }
+}
+
+/// Swaps a pool's idle segments for one of `size` bytes, if its blocks can share one and there is room.
+pub(super) fn regrow(locked: &mut Locked<'_>, pool: PoolKey, size: usize) -> Result<()> {
+    locked.check_open()?;
+    locked.change_memory(|memory, order| memory.shed_segments(order, pool));
+    chores::run(locked, Frees::IfSureToEnd);
+    locked.check_open()?;
+    let state = locked.engine.memory.pool(pool);
+    if !state.splits() || size > state.headroom(None) {
+        return Ok(());
+    }
+    add_segment(locked, pool, size, 0).map(drop)
+}
+
+/// Asks the driver for `size` bytes, and takes a block for `bytes` of them, unless that is zero.
+fn add_segment(
+    locked: &mut Locked<'_>,
+    pool: PoolKey,
+    size: usize,
+    bytes: usize,
+) -> Result<Option<BlockKey>> {
+    let (device, growth) =
+        (locked.engine.memory.pool(pool).device(), locked.engine.memory.begin_growth(pool, size));
+    let new = poll::call_device(locked, device, |backend| backend.alloc(device, size));
+    let block = locked
+        .change_memory(|memory, order| memory.finish_growth(order, pool, growth, new.clone().ok(), bytes));
+    new.map(|_| block)
+}

@@ -1,0 +1,72 @@
+//! The end of every call and of every drop: does what has fallen due, and lets go of the lock.
+
+use super::chores::{self, Frees};
+use super::poll::{self, Precision};
+use super::state::Locked;
+use super::{issue, recording, spawn, trace};
+use crate::engine::schedule::Share;
+use crate::sync::this_thread;
+
+#[inline(always)]
+pub(super) fn finish_call(locked: Locked<'_>) {
+    if locked.engine.needs_attention() | locked.helpers.has_any() {
+        return attend_and_unlock(locked);
+    }
+    locked.unlock();
+}
+
+/// Makes no wait, no driver call and no new thread (P5).
+#[inline(always)]
+pub(super) fn finish_drop(mut locked: Locked<'_>) {
+    recording::log_frees(&mut locked);
+    if locked.engine.schedule.needs_attention() | locked.helpers.has_any() {
+        return hand_over_and_unlock(locked);
+    }
+    locked.unlock();
+}
+
+#[inline(never)]
+fn attend_and_unlock(mut locked: Locked<'_>) {
+    // Nothing of this may land in a capture.
+    let may_act = !locked.is_capturing() && locked.check_running().is_ok();
+    if locked.engine.needs_attention() {
+        chores::pass_on_names(&mut locked);
+        if may_act {
+            attend(&mut locked);
+        }
+    }
+    let (shared, has_helpers) = (locked.shared, locked.helpers.has_any());
+    locked.unlock();
+    if has_helpers && may_act {
+        shared.executor.end_call(&*shared.work());
+    }
+}
+
+#[inline(never)]
+fn hand_over_and_unlock(mut locked: Locked<'_>) {
+    locked.engine.break_cycles();
+    locked.engine.schedule.assign_ready(this_thread(), true);
+    let (shared, has_helpers) = (locked.shared, locked.helpers.has_any());
+    locked.unlock();
+    if has_helpers {
+        shared.executor.end_drop(&*shared.work());
+    }
+}
+
+#[cold]
+fn attend(locked: &mut Locked<'_>) {
+    locked.engine.clear_attention();
+    // First as well as last, since the driver may block this thread until a deferred closure has run.
+    spawn::ensure_helper(locked);
+    while let Some(slot) = locked.engine.order.take_due_poll() {
+        poll::poll(locked, slot, Precision::Rough);
+        poll::refresh_closing_streams(locked);
+    }
+    while issue::issue_ready(locked, Share::Own(this_thread())) {}
+    locked.engine.schedule.leave_ready();
+    chores::run(locked, Frees::IfIdle);
+    recording::write_log(locked);
+    trace::write(locked);
+    chores::drop_stale_causes(locked, false);
+    spawn::ensure_helper(locked);
+}
