@@ -24,10 +24,13 @@ done
 cat > "$out/run" <<'END'
 #!/bin/sh
 # Runs everything on the first GPU, and fails if anything does. Without a GPU it fails.
+# The OpenCL tests use the first OpenCL device, and are skipped if there is none.
 cd "$(dirname "$0")" || exit 1
-export TIDELOCK_REQUIRE=gpu
+# Streams that share one of the GPU's hardware queues would wait for each other's stalls.
+export TIDELOCK_REQUIRE=gpu CUDA_DEVICE_MAX_CONNECTIONS=32
 status=0
-for command in "probe" "conformance gpu::" "backends gpu::" "cholesky --backend cuda --size 2048" \
+for command in "probe" "conformance gpu::" "backends gpu::" "conformance opencl:: --skip sim_opencl::" \
+    "backends opencl::" "cholesky --backend cuda --size 2048" \
     "pipeline --backend cuda" "decode --backend cuda" "tiny_model gpu::" "overhead"; do
     echo "== $command"
     ./$command || status=1

@@ -28,6 +28,7 @@ pub struct Fixture {
     schedule: Schedule,
     runtimes: Mutex<Vec<Runtime>>,
     unclean: AtomicBool,
+    leaks_pinned: AtomicBool,
 }
 
 impl Fixture {
@@ -40,9 +41,16 @@ impl Fixture {
         }
         let schedules = [Schedule::Random, Schedule::Lazy, Schedule::Eager];
         for schedule in schedules.into_iter().take(if simulated && !scenario.once { 3 } else { 1 }) {
-            let (runtimes, unclean) = Default::default();
-            let fixture =
-                Self { kind, devices: scenario.devices, seed, schedule: schedule.clone(), runtimes, unclean };
+            let (runtimes, unclean, leaks_pinned) = Default::default();
+            let fixture = Self {
+                kind,
+                devices: scenario.devices,
+                seed,
+                schedule: schedule.clone(),
+                runtimes,
+                unclean,
+                leaks_pinned,
+            };
             let play = || (scenario.body)(&fixture).and_then(|()| fixture.finish());
             let outcome = catch_unwind(AssertUnwindSafe(play))
                 .unwrap_or_else(|_| Err("the scenario panicked; its message is above".into()));
@@ -123,15 +131,17 @@ impl Fixture {
         }
     }
 
-    /// Gives a device a sticky error. Only for [`Kind::SIMULATED`]. It implies [`expect_unclean_end`].
-    ///
-    /// [`expect_unclean_end`]: Self::expect_unclean_end
+    /// Gives a device a sticky error. Only for [`Kind::SIMULATED`].
     pub fn lose_device(&self, runtime: &Runtime, device: u32) {
-        self.expect_unclean_end();
         match runtime.backend::<Sim>() {
             Some(sim) => sim.driver().lose_device(device).expect("the device exists"),
             None => standin::lose_device(device),
         }
+    }
+
+    /// A device is lost during a transfer, so the runtime leaks its pinned memory, and CUDA's context with that.
+    pub fn expect_pinned_leak(&self) {
+        self.leaks_pinned.store(true, Ordering::Relaxed);
     }
 
     /// The scenario leaks on purpose, or its shutdown fails. The checker must still find nothing.
@@ -179,6 +189,8 @@ impl Fixture {
             let objects = ["streams", "events", "allocations", "pinned", "modules", "graphs", "contexts"];
             live.extend(objects.map(|what| (what, standin::count(what))));
         }
+        let leaks_pinned = self.leaks_pinned.load(Ordering::Relaxed);
+        live.retain(|&(what, _)| !(leaks_pinned && (what.starts_with("pinned") || what == "contexts")));
         live.retain(|&(_, count)| count > 0 && !self.unclean.load(Ordering::Relaxed));
         if !live.is_empty() {
             errors += &format!("left after shutdown: {live:?}");

@@ -46,6 +46,9 @@ pub fn run(scenarios: impl IntoIterator<Item = Scenario>) -> ExitCode {
         let devices =
             present.iter().find(|(known, _)| *known == kind).map_or(Ok(u32::MAX), |(_, n)| n.clone());
         match devices {
+            Ok(_) if !(scenario.can_run)() => {
+                Trial::test(name, || Err("it needs another driver".into())).with_ignored_flag(true)
+            }
             Ok(devices) if devices >= scenario.devices => {
                 Trial::test(name.clone(), move || Ok(attempt(name, scenario, kind)?))
             }

@@ -21,6 +21,7 @@ pub struct Scenario {
     pub(crate) kinds: &'static [Kind],
     pub(crate) devices: u32,
     pub(crate) once: bool,
+    pub(crate) can_run: fn() -> bool,
     pub(crate) child: Option<Prepare>,
 }
 
@@ -38,7 +39,15 @@ macro_rules! scenario {
 impl Scenario {
     /// It runs on every backend, with one device.
     pub fn new(name: impl Into<String>, body: fn(&Fixture) -> Outcome) -> Self {
-        Self { name: name.into(), body, kinds: Kind::ALL, devices: 1, once: false, child: None }
+        Self {
+            name: name.into(),
+            body,
+            kinds: Kind::ALL,
+            devices: 1,
+            once: false,
+            can_run: || true,
+            child: None,
+        }
     }
 
     /// It applies only to these backends.
@@ -51,6 +60,12 @@ impl Scenario {
     #[must_use]
     pub fn devices(self, devices: u32) -> Self {
         Self { devices, ..self }
+    }
+
+    /// It is skipped unless `can_run` says that this machine's driver will do.
+    #[must_use]
+    pub fn needs(self, can_run: fn() -> bool) -> Self {
+        Self { can_run, ..self }
     }
 
     /// It is long, so the simulator runs it on one schedule and not on three.

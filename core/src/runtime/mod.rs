@@ -4,7 +4,7 @@
 //! A stream's order is kept by its turn, which a thread claims under the lock and keeps while it is away.
 //!
 //! Handles see only [`Core`], whose methods are in `calls`. Each of the other files is a set of steps on the locked
-//! state, and uses only those that are listed in an earlier group here.
+//! state, and none imports another that imports it.
 
 // What is shared, and how work reaches a backend.
 mod driver;

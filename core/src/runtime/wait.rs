@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::chores::{self, Frees};
 use super::executor::{Bell, Woken};
 use super::state::{Locked, State};
@@ -142,7 +144,8 @@ fn block(locked: &mut Locked<'_>, point: Point) -> Option<Woken> {
     locked.blocked += 1;
     locked.engine.schedule.leave_ready();
     spawn::ensure_helper(locked);
-    let woken = locked.unlocked(|| shared.executor.before_blocking(&*shared.work(), point));
+    // As a call, so that `shutdown` waits for the pin.
+    let woken = locked.driver_unchecked(|_| shared.executor.before_blocking(&*shared.work(), point));
     match woken {
         Woken::Again => poll::block_on(locked, pin),
         _ => locked.engine.order.unpin([pin]),
@@ -152,7 +155,7 @@ fn block(locked: &mut Locked<'_>, point: Point) -> Option<Woken> {
 }
 
 /// The operations whose issue or end would bring a goal nearer.
-fn points_of(engine: &mut Engine, wants: &Wants) -> Vec<Point> {
+fn points_of(engine: &mut Engine, wants: &Wants) -> SmallVec<[Point; 2]> {
     let mut all = Wants { points: wants.points.clone(), ..Wants::default() };
     all.points.extend(engine.schedule.unissued_signals(wants));
     for &point in &all.points {
@@ -161,7 +164,7 @@ fn points_of(engine: &mut Engine, wants: &Wants) -> Vec<Point> {
         }
     }
     engine.schedule.want_room(&engine.order, &mut all);
-    all.points.into_vec()
+    all.points
 }
 
 fn needs_issuing(engine: &Engine, points: &[Point]) -> bool {

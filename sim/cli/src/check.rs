@@ -27,7 +27,9 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
         let status = match load(path) {
             Ok((Input { name, text }, program, found)) => {
                 print(|out| match arguments.json {
-                    true => writeln!(out, "{}", report::json(&name, program.names(), &found)),
+                    true => {
+                        writeln!(out, "{}", report::json(&path.to_string_lossy(), program.names(), &found))
+                    }
                     false => report::human(out, &name, &text, program.names(), &found),
                 })?;
                 Status::of(&found)

@@ -13,14 +13,14 @@ use crate::console::{Progress, Unusable};
 use crate::report;
 
 pub struct Input {
-    /// The path, as the user gave it.
+    /// The path, as it is shown.
     pub name: String,
     pub text: String,
 }
 
 impl Input {
     pub fn read(path: &Path) -> Result<Self, Unusable> {
-        let name = path.display().to_string();
+        let name = shown(path);
         let bytes =
             read_bytes(path).map_err(|error| Unusable::new(format_args!("cannot read {name}: {error}")))?;
         let text = match decode(&bytes) {
@@ -47,6 +47,12 @@ impl Input {
     pub fn refuse(&self, error: &Error) -> Unusable {
         report::unusable(&self.name, &self.text, error.line(), error.columns(), error.message(), error.help())
     }
+}
+
+/// A path with its control characters spelled out, so that it stays text on a terminal and in a picture.
+pub fn shown(path: &Path) -> String {
+    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    path.to_string_lossy().chars().map(spell).collect()
 }
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

@@ -64,7 +64,13 @@ pub fn human(out: &mut dyn Write, file: &str, text: &str, names: &Names, report:
 }
 
 /// As [`human`], for a recorded run, in which a loop repeats each warning on many lines.
-pub fn brief(out: &mut dyn Write, file: &str, text: &str, names: &Names, report: &Report) -> io::Result<()> {
+pub fn abridged(
+    out: &mut dyn Write,
+    file: &str,
+    text: &str,
+    names: &Names,
+    report: &Report,
+) -> io::Result<()> {
     write_up_to(Some(SHOWN_OF_A_KIND), out, file, text, names, report)
 }
 

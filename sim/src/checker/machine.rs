@@ -13,7 +13,7 @@ use slotmap::SlotMap;
 use super::clock::{Clock, Epoch};
 use super::finding::{Cause, Findings, Site};
 
-use super::memory::{Buffer, Step};
+use super::memory::{Buffer, Running};
 use super::op::{BufferKey, MarkKey, Op, StreamKey, TimelineKey, Who};
 use super::order::Order;
 use super::timeline::{Release, Timeline};
@@ -255,7 +255,7 @@ impl Machine {
             Actor::Stream(key) => (&self.streams[key].clock, Some(self.streams[key].name)),
         };
         let who = Who { site, stream, label: None };
-        let step = &mut Step { who, at, clock, order: &self.order, findings: &mut self.findings };
+        let step = &mut Running { who, at, clock, order: &self.order, findings: &mut self.findings };
         match *op {
             Op::Work { label, ref touches } => {
                 step.who.label = label;

@@ -23,7 +23,7 @@ pub(super) enum Space {
 }
 
 /// A statement as it runs.
-pub(super) struct Step<'a> {
+pub(super) struct Running<'a> {
     pub who: Who,
     pub at: Epoch,
     pub clock: &'a Clock,
@@ -97,7 +97,7 @@ impl Buffer {
     }
 
     /// Its stream reaches the allocation. Only a graph does so more than once.
-    pub fn allocate(&mut self, step: &mut Step<'_>) {
+    pub fn allocate(&mut self, step: &mut Running<'_>) {
         if self.in_graph && self.freed_by.take().is_none() && matches!(self.birth, Birth::At(_)) {
             step.findings.flag(
                 Cause::Capture { breach: Breach::Relaunch, began: None },
@@ -109,7 +109,7 @@ impl Buffer {
         self.birth = Birth::At(step.at);
     }
 
-    fn exists_for(&self, step: &Step<'_>) -> bool {
+    fn exists_for(&self, step: &Running<'_>) -> bool {
         match self.birth {
             Birth::Immediate => true,
             Birth::Awaited => false,
@@ -117,7 +117,7 @@ impl Buffer {
         }
     }
 
-    pub fn free(&mut self, step: &mut Step<'_>) {
+    pub fn free(&mut self, step: &mut Running<'_>) {
         if let Some(first) = self.freed_by {
             step.findings.add(Cause::SecondFree, self.name, step.who.party(), Some(first.party()));
         } else if !self.exists_for(step) {
@@ -137,7 +137,7 @@ impl Buffer {
         self.freed_by.get_or_insert(step.who);
     }
 
-    pub fn touch(&mut self, touch: Touch, step: &mut Step<'_>) {
+    pub fn touch(&mut self, touch: Touch, step: &mut Running<'_>) {
         if !self.exists_for(step) {
             step.findings.add(
                 Cause::UseBeforeAlloc,
@@ -167,7 +167,7 @@ impl Buffer {
         }
     }
 
-    fn note_use(&mut self, touch: Touch, step: &Step<'_>) {
+    fn note_use(&mut self, touch: Touch, step: &Running<'_>) {
         let index =
             self.uses.binary_search_by_key(&step.at.chain, |lane| lane.chain).unwrap_or_else(|index| {
                 self.uses.insert(index, Uses { chain: step.at.chain, last_site: 0, recent: Vec::new() });
@@ -208,7 +208,7 @@ fn party(who: Who, touch: Touch) -> Party {
     Party { access: Some(access), ..who.party() }
 }
 
-fn find_races(lanes: &mut Vec<Lane>, mode: Mode, buffer: Name, touch: Touch, step: &mut Step<'_>) {
+fn find_races(lanes: &mut Vec<Lane>, mode: Mode, buffer: Name, touch: Touch, step: &mut Running<'_>) {
     lanes.retain(|Lane { chain, spans, .. }| {
         if *chain == step.at.chain || spans.to <= touch.from || touch.to <= spans.from {
             return true;
@@ -235,7 +235,7 @@ fn find_races(lanes: &mut Vec<Lane>, mode: Mode, buffer: Name, touch: Touch, ste
     });
 }
 
-fn remember(lanes: &mut Vec<Lane>, touch: Touch, step: &Step<'_>) {
+fn remember(lanes: &mut Vec<Lane>, touch: Touch, step: &Running<'_>) {
     const LEAST_CREDIT: usize = 1024;
     let chain = step.at.chain;
     let span = Span { from: touch.from, to: touch.to, tick: step.at.tick, value: (step.who, touch.through) };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::clock::{Clock, Epoch};
 use super::finding::Cause;
-use super::memory::Step;
+use super::memory::Running;
 use super::op::{StreamKey, Who};
 use crate::program::Name;
 
@@ -76,7 +76,7 @@ impl Timeline {
         }
     }
 
-    pub fn signal(&mut self, value: u64, step: &mut Step<'_>) {
+    pub fn signal(&mut self, value: u64, step: &mut Running<'_>) {
         let new = Signal { value, at: step.at, who: step.who };
         self.frontier.retain(|old| !step.order.follows(step.clock, old.at));
         for old in &self.frontier {
@@ -107,7 +107,7 @@ impl Timeline {
         }
     }
 
-    pub fn expect(&self, value: u64, step: &mut Step<'_>) {
+    pub fn expect(&self, value: u64, step: &mut Running<'_>) {
         let mut enough = self.signals.range(value..).map(|(_, (signal, _))| signal).take(WINDOW).peekable();
         let signal = enough.peek().map(|signal| signal.who.site);
         if value > self.floor && !enough.any(|signal| step.order.follows(step.clock, signal.at)) {

@@ -48,11 +48,14 @@ fn a_polled_completion_does_not_make_memory_visible() {
 fn disjoint_bytes_of_one_object_conflict() -> Result<()> {
     for (profile, expected) in [(Profile::Cuda, vec![]), (Profile::OpenCl, vec![Kind::Race])] {
         let driver = Driver::builder(0).profile(profile).record(true).build_driver();
-        let ([a, b], x) = (two_streams(&driver), driver.alloc(0, "x", 256)?);
-        driver.launch(a, &Task::new("k").writes(x.slice(128..)))?;
+        let ([a, b], x) = (two_streams(&driver), driver.alloc(0, "x", 1024)?);
+        driver.launch(a, &Task::new("k").writes(x.slice(512..)))?;
         driver.upload(b, &[1], x.slice(..1))?;
         assert_eq!(errors(&driver), expected);
-        assert_eq!(driver.launch(a, &Task::new("k").reads(x.slice(200..))).is_ok(), profile == Profile::Cuda);
+        let overlapping = Task::new("k").reads(x).writes(x.slice(512..));
+        for task in [Task::new("k").reads(x.slice(128..)), overlapping] {
+            assert_eq!(driver.launch(a, &task).is_ok(), profile == Profile::Cuda);
+        }
         assert_eq!(driver.legacy_stream(0).is_ok(), profile == Profile::Cuda);
     }
     Ok(())

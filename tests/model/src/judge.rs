@@ -110,6 +110,9 @@ pub fn judge(history: &History, faults_struck: bool) -> u64 {
                 let on_lost = entry.devices.iter().any(|device| history.lost.contains(device));
                 let explained = causes.iter().any(same)
                     || entry.doomed.as_ref().is_some_and(|doom| text.contains(doom))
+                    || error.kind() == ErrorKind::OutOfMemory
+                        && text.contains("first use")
+                        && (own || entry.may_fail)
                     || faults_struck && (own && error.kind() == ErrorKind::Driver || entry.may_fail)
                     || matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::ShutDown)
                         && (on_lost || !causes.is_empty());

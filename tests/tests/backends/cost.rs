@@ -18,6 +18,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_launch_makes_two_driver_calls_and_no_allocation),
         scenario!(a_warm_pool_makes_no_driver_call_and_no_allocation),
         scenario!(bookkeeping_is_small_and_flat),
+        scenario!(bookkeeping_is_linear_in_the_streams),
         scenario!(the_memory_of_held_work_goes_with_it),
     ]
     .map(on_do_nothing_driver)
@@ -101,6 +102,21 @@ fn bookkeeping_is_small_and_flat(fixture: &Fixture) -> Outcome {
         "{warm} bytes for {most_in_flight} operations in flight, and {end} after {operations} operations"
     );
     assert!(most_in_flight > 500 && end <= 256 * most_in_flight && end <= warm + warm / 2);
+    Ok(())
+}
+
+/// Each stream in turn writes one buffer, so every event follows every stream.
+fn bookkeeping_is_linear_in_the_streams(fixture: &Fixture) -> Outcome {
+    for count in [100, 1000, 4000] {
+        let (runtime, before) = (fixture.watch(Runtime::new(Cuda::new(0)?))?, BYTES.get());
+        let x = runtime.stream("idle")?.alloc::<u32>(64)?;
+        let streams = (0..count).map(|_| runtime.stream("s")).collect::<Result<Vec<_>, _>>()?;
+        for _ in 0..40 {
+            streams.iter().try_for_each(|stream| stream.op("write").write(&x).submit().map(drop))?;
+            let used = BYTES.get() - before;
+            assert!(used <= (4 << 20) + count * (12 << 10), "{used} bytes for {count} streams");
+        }
+    }
     Ok(())
 }
 

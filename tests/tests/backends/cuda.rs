@@ -7,13 +7,14 @@ use cudarc::driver::{CudaContext, result, sys};
 use tidelock::ErrorKind::{DeviceLost, InvalidArgument, Unsupported};
 use tidelock::{Runtime, StreamOptions};
 use tidelock_gpu::Cuda;
-use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario, standin};
 
 use crate::assert_fails;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(the_callers_context_is_left_as_it_was).on(Kind::CUDA).devices(2),
+        scenario!(launches_of_one_graph_take_turns).on(&[Kind::StandIn]),
         scenario!(a_destroyed_context_may_be_current).on(Kind::CUDA),
         scenario!(destroying_an_adopted_context_leaves_the_callers).on(Kind::CUDA),
         scenario!(a_copy_between_devices_can_be_captured).on(Kind::CUDA).devices(2),
@@ -21,7 +22,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(raw_handles_are_adopted_and_never_destroyed).on(Kind::CUDA),
         scenario!(streams_that_cannot_be_adopted).on(Kind::CUDA).devices(2),
         scenario!(pinned_memory_outlives_shutdown).on(Kind::CUDA),
-        scenario!(a_lost_device_spares_the_other).on(&[Kind::StandIn]).devices(2),
+        scenario!(a_sticky_error_ends_every_device).on(&[Kind::StandIn]).devices(2),
     ]
 }
 
@@ -151,20 +152,36 @@ fn pinned_memory_outlives_shutdown(fixture: &Fixture) -> Outcome {
     Ok(())
 }
 
-fn a_lost_device_spares_the_other(fixture: &Fixture) -> Outcome {
+fn a_sticky_error_ends_every_device(fixture: &Fixture) -> Outcome {
     let runtime = fixture.runtime()?;
-    let (doomed, spared) =
-        (runtime.stream("doomed")?, runtime.stream_with("spared", StreamOptions::new().device(1))?);
-    let (lost, dependent) = (doomed.alloc::<u32>(4)?, spared.alloc::<u32>(4)?);
-    let stall = fixture.stall(&doomed)?;
-    let pending = doomed.fill(&lost, 1)?;
+    let (first, other) =
+        (runtime.stream("first")?, runtime.stream_with("other", StreamOptions::new().device(1))?);
+    let ((_open, gate), x) = (runtime.timeline("gate", 0)?, first.alloc::<u32>(4)?);
+    let (gated, _stall, pending) = (other.wait(&gate, 1)?, fixture.stall(&first)?, first.fill(&x, 1)?);
     fixture.lose_device(&runtime, 0);
-    drop(stall);
-    assert_eq!(pending.wait().map_err(|error| error.kind()), Err(DeviceLost));
-    let copy = spared.copy(&lost, &dependent).and_then(|copy| copy.wait());
-    assert_eq!(copy.map_err(|error| error.kind()), Err(DeviceLost));
-    let own = spared.upload([5u32; 4])?;
-    kernels::step(spared.op("step"), &own, 2, 0)?;
-    assert_eq!(spared.download(&own)?.wait()?, [10; 4]);
+    assert_fails(pending.wait(), DeviceLost, "");
+    // Neither of these asks the driver about the other device.
+    assert_fails(gated.wait_timeout(Duration::ZERO), DeviceLost, "");
+    assert_fails(other.wait(&gate, 1), DeviceLost, "");
+    Ok(())
+}
+
+/// A full queue keeps one launch inside the driver while another thread makes the second.
+fn launches_of_one_graph_take_turns(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime_with(|builder| builder.max_in_flight(4096))?;
+    let (full, free) = (runtime.stream("full")?, runtime.stream("free")?);
+    let graph = runtime.capture("graph", &[&free], || kernels::nothing(free.op("nothing")).map(drop))?;
+    let stall = fixture.stall(&full)?;
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| (0..1100).try_for_each(|_| full.launch_graph(&graph).map(drop)));
+        while standin::count("held_up_calls") == 0 && !first.is_finished() {
+            std::thread::yield_now();
+        }
+        let second = scope.spawn(|| free.launch_graph(&graph)?.wait());
+        std::thread::sleep(Duration::from_millis(50));
+        stall.release();
+        first.join().unwrap().and(second.join().unwrap())
+    })?;
+    assert_ne!(standin::count("held_up_calls"), 0, "the queue never filled");
     Ok(())
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 use opencl3::command_queue::{CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue, enqueue_read_buffer};
 use opencl3::context::Context;
 use opencl3::device::Device;
-use opencl3::event::Event;
+use opencl3::event::{CL_COMMAND_FILL_BUFFER, Event, create_user_event, set_user_event_status};
 use opencl3::memory::{
     Buffer as Object, CL_MEM_READ_WRITE, CL_MEM_REFERENCE_COUNT, ClMem, get_mem_object_info,
 };
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
-use tidelock::ErrorKind::{InvalidArgument, OutOfMemory, Unsupported};
+use tidelock::ErrorKind::{DeviceLost, InvalidArgument, OutOfMemory, Unsupported};
+use tidelock::backend::Backend;
 use tidelock::{Error, Runtime};
 use tidelock_gpu::OpenCl;
 use tidelock_tests::{Fixture, Kind, Outcome, Scenario, kernels, scenario};
@@ -25,10 +26,18 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_kernel_takes_a_slice_of_an_adopted_sub_buffer),
         scenario!(a_launch_cannot_write_through_overlapping_slices),
         scenario!(events_bridge_to_an_out_of_order_queue),
+        scenario!(a_timestamp_is_a_command_that_does_work),
+        scenario!(a_terminated_command_fails_all_that_follows).in_child().needs(survives_termination),
         scenario!(objects_of_another_context_are_refused),
         scenario!(a_buffer_beyond_the_devices_limit_is_out_of_memory),
     ];
     all.map(|scenario| scenario.on(&[Kind::OpenCl])).into()
+}
+
+fn survives_termination() -> bool {
+    let version = || opencl3::platform::get_platforms().ok()?.first()?.version().ok();
+    version()
+        .is_some_and(|version| !["PoCL 1.", "PoCL 2.", "PoCL 3."].iter().any(|old| version.contains(old)))
 }
 
 /// The same raw read, behind the same stalled writer, with and without the declaration that brings the wait.
@@ -136,8 +145,49 @@ fn a_launch_cannot_write_through_overlapping_slices(fixture: &Fixture) -> Outcom
     kernels::add(stream.op("same slice"), &high, &high, &high)?;
     kernels::add(stream.op("only reads"), &low, &high, &sum)?;
     assert_eq!(stream.download(&sum)?.wait()?, [vec![3; n], vec![4; n]].concat());
-    assert_fails(kernels::affine(stream.op("writes"), &low, &high, 1, 0)?.wait(), Unsupported, "overlap");
-    assert!(stream.synchronize().is_err());
+    assert_fails(kernels::affine(stream.op("writes"), &low, &high, 1, 0), Unsupported, "overlaps argument 0");
+    Ok(stream.synchronize()?)
+}
+
+fn a_timestamp_is_a_command_that_does_work(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let stream = runtime.stream("stream")?;
+    let mut kind = None;
+    stream.op("stamp").run(|context| {
+        // SAFETY: The stream is live, and the event's one reference goes to the wrapper.
+        let event = unsafe { runtime.backend::<OpenCl>().unwrap().timestamp(context.raw_stream()) }?;
+        kind = Event::new(event.bits() as _).command_type().ok().map(|kind| kind.0);
+        Ok(())
+    })?;
+    assert_eq!(kind, Some(CL_COMMAND_FILL_BUFFER));
+    Ok(())
+}
+
+/// The fill has no event of the runtime's, and the commands after it succeed.
+fn a_terminated_command_fails_all_that_follows(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    fixture.expect_pinned_leak();
+    let (stream, bystander) = (runtime.stream("stream")?, runtime.stream("bystander")?);
+    let (x, y) = (stream.upload([1u32; 4])?, bystander.upload([1u32; 4])?);
+    runtime.synchronize()?;
+    let (stall, mut theirs) = (fixture.stall(&bystander)?, null_mut());
+    bystander.fill(&y, 2)?;
+    stream.op("theirs").write(&x).run(|context| {
+        let view = context.native::<OpenCl>().unwrap();
+        theirs = create_user_event(view.context()).unwrap();
+        // SAFETY: The event is live.
+        unsafe { view.wait_events(&[theirs]) }
+    })?;
+    let fill = stream.fill(&x, 2)?;
+    set_user_event_status(theirs, -5).unwrap();
+    assert_fails(fill.wait(), DeviceLost, "CL_OUT_OF_RESOURCES");
+    assert_fails(stream.download(&x).and_then(|transfer| transfer.wait()), DeviceLost, "");
+    assert_fails(runtime.synchronize(), DeviceLost, "");
+    // The other queue runs on, so its memory must stay.
+    drop((x, y));
+    runtime.trim()?;
+    assert_ne!(runtime.memory_stats(0)?.reserved_bytes, 0);
+    stall.release();
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use tidelock::ErrorKind::{DeviceLost, InvalidArgument, OutOfMemory};
 use tidelock::{PoolOptions, Result, Runtime, Stream, StreamOptions};
-use tidelock_tests::{Fixture, Kind, Outcome, Scenario, scenario};
+use tidelock_tests::{Fixture, Outcome, Scenario, scenario};
 
 use crate::support::*;
 
@@ -13,13 +13,11 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_wait_across_devices_is_made_on_the_device).devices(2),
         scenario!(reuse_follows_a_reader_on_another_device).devices(2),
         scenario!(a_failure_crosses_devices_with_its_data).devices(2),
-        scenario!(a_loss_reaches_dependents_that_were_already_issued).devices(2).on(Kind::SIMULATED),
-        scenario!(a_loss_spoils_what_the_device_was_writing_and_not_what_it_read)
-            .devices(2)
-            .on(Kind::SIMULATED),
+        scenario!(a_loss_reaches_dependents_that_were_already_issued).devices(2).on(SIMS),
+        scenario!(a_loss_spoils_what_the_device_was_writing_and_not_what_it_read).devices(2).on(SIMS),
         scenario!(frozen_memory_outlives_a_reader_on_another_device).devices(2),
-        scenario!(a_loss_is_found_through_a_device_in_between).devices(3).on(Kind::SIMULATED),
-        scenario!(a_loss_does_not_undo_the_order_between_survivors).devices(2).on(Kind::SIMULATED),
+        scenario!(a_loss_is_found_through_a_device_in_between).devices(3).on(SIMS),
+        scenario!(a_loss_does_not_undo_the_order_between_survivors).devices(2).on(SIMS),
     ]
 }
 

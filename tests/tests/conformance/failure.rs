@@ -198,6 +198,7 @@ fn a_bare_wait_or_signal_carries_no_failure_to_other_work(fixture: &Fixture) -> 
 }
 
 fn a_lost_device_wakes_every_waiter(fixture: &Fixture) -> Outcome {
+    fixture.expect_pinned_leak();
     let runtime = with_blocks(fixture, 1)?;
     let [stalled, held] = streams(&runtime, ["stalled", "held"]);
     let [(_open, gate), (signaller, done)] = timelines(&runtime, ["gate", "done"]);
@@ -296,6 +297,7 @@ fn freezing_keeps_a_writers_failure(fixture: &Fixture) -> Outcome {
 }
 
 fn a_lost_device_gives_back_imported_memory(fixture: &Fixture) -> Outcome {
+    fixture.expect_pinned_leak();
     let (runtime, releases) = (fixture.runtime()?, Calls::default());
     let stream = runtime.stream("stream")?;
     let x = Foreign::new(&runtime)?.import(&stream, &releases)?;

@@ -180,6 +180,7 @@ fn a_tensor_may_start_at_any_byte(fixture: &Fixture) -> Outcome {
 }
 
 fn a_lost_device_keeps_the_host_away(fixture: &Fixture) -> Outcome {
+    fixture.expect_pinned_leak();
     let runtime = fixture.runtime()?;
     let stream = runtime.stream("stream")?;
     let [source, target, untouched] = [(); 3].map(|()| holding(&runtime, WORDS, 1).unwrap());

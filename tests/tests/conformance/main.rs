@@ -1,5 +1,6 @@
 //! One suite for every backend. `docs/conformance.md` says where its scenarios come from.
 
+mod awkward;
 mod basics;
 mod callbacks;
 mod chipstar;
@@ -8,6 +9,7 @@ mod failure;
 mod futures;
 mod graphs;
 mod hazards;
+mod helpers;
 mod host_buffers;
 mod iree_allocation;
 mod iree_host_calls;
@@ -33,6 +35,7 @@ mod xla;
 
 fn main() -> std::process::ExitCode {
     let groups = [
+        awkward::scenarios,
         basics::scenarios,
         callbacks::scenarios,
         chipstar::scenarios,
@@ -41,6 +44,7 @@ fn main() -> std::process::ExitCode {
         futures::scenarios,
         graphs::scenarios,
         hazards::scenarios,
+        helpers::scenarios,
         host_buffers::scenarios,
         iree_allocation::scenarios,
         iree_host_calls::scenarios,

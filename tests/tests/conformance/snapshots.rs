@@ -1,6 +1,7 @@
-//! The picture of unfinished work, as DOT.
+//! The picture of unfinished work.
 
-use tidelock::Runtime;
+use tidelock::ErrorKind::Timeout;
+use tidelock::{Runtime, Snapshot};
 use tidelock_tests::{Fixture, Outcome, Scenario, scenario};
 
 use crate::support::*;
@@ -10,6 +11,9 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(each_wait_says_why_it_exists),
         scenario!(held_work_shows_its_missing_signal),
         scenario!(awkward_names_stay_text),
+        scenario!(control_characters_are_spelled_out_in_messages),
+        scenario!(the_critical_path_is_the_longest_chain),
+        scenario!(a_cycle_is_listed_and_named_by_a_stuck_wait),
     ]
 }
 
@@ -105,5 +109,69 @@ fn awkward_names_stay_text(fixture: &Fixture) -> Outcome {
     }
     assert!(!quoted && !outside.contains([';', '<', 'é']) && outside.matches("->").count() == 2, "{dot}");
     assert_eq!(dot.matches("&amp;lt; é").count(), 4, "{dot}");
+    Ok(())
+}
+
+fn control_characters_are_spelled_out_in_messages(fixture: &Fixture) -> Outcome {
+    const NAME: &str = "a\u{1b}[2J\n\r\u{202e}b";
+    let runtime = fixture.runtime()?;
+    let (stream, (_open, gate)) = (runtime.stream(NAME)?, runtime.timeline(NAME, 0)?);
+    let x = filled(&stream, 1)?.named(NAME);
+    let failed = stream.op(NAME).run(|_| Err(code(1)))?.wait().unwrap_err();
+    stream.op(NAME).wait(&gate, 1).fill(&x, 2)?;
+    let stuck = assert_fails(runtime.stream(NAME)?.op(NAME).fill(&x, 3)?.wait_timeout(MOMENT), Timeout, &[]);
+    let refused = stream
+        .with_pool(&runtime.pool(NAME, 0, tidelock::PoolOptions::new().budget(BLOCK))?)?
+        .alloc::<u8>(2 * BLOCK);
+    for text in [failed, stuck, refused.unwrap_err()].map(|error| error.to_string()) {
+        assert!(
+            text.contains(r"`a\u{1b}[2J\n\r\u{202e}b`") && !text.contains(['\u{1b}', '\r', '\u{202e}']),
+            "{text:?}"
+        );
+    }
+    Ok(())
+}
+
+fn names(snapshot: &Snapshot, nodes: &[usize]) -> Vec<String> {
+    nodes.iter().map(|&node| snapshot.nodes()[node].name.to_string()).collect()
+}
+
+fn the_critical_path_is_the_longest_chain(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [a, b, c] = streams(&runtime, ["a", "b", "c"]);
+    let (x, y) = (a.alloc::<u32>(1)?, a.alloc::<u32>(1)?);
+    let _stall = fixture.stall_as(a.op("first").write(&x))?;
+    c.op("short").read(&x).submit()?;
+    b.op("second").copy(&x, &y)?;
+    b.op("third").submit()?;
+    a.op("fourth").after(&b.op("fourth's cause").submit()?).submit()?;
+    let snapshot = runtime.snapshot();
+    assert_eq!(
+        names(&snapshot, &snapshot.critical_path()),
+        ["first", "second", "third", "fourth's cause", "fourth"]
+    );
+    assert!(snapshot.cycles().is_empty() && snapshot.nodes().iter().all(|node| node.issued));
+    let edges = snapshot.edges().into_iter();
+    let waits: Vec<_> = edges
+        .filter(|edge| edge.reason.is_some())
+        .map(|edge| names(&snapshot, &[edge.from, edge.to]))
+        .collect();
+    assert_eq!(waits, [["fourth's cause", "fourth"], ["first", "second"], ["first", "short"]]);
+    Ok(())
+}
+
+fn a_cycle_is_listed_and_named_by_a_stuck_wait(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.runtime()?;
+    let [a, b] = streams(&runtime, ["a", "b"]);
+    let [(signal_one, one), (signal_two, two)] = timelines(&runtime, ["one", "two"]);
+    let left = a.op("left").wait(&one, 1).signal(&signal_two, 1).submit()?;
+    b.op("right").wait(&two, 1).signal(&signal_one, 1).submit()?;
+    let snapshot = runtime.snapshot();
+    assert_eq!(
+        snapshot.cycles().iter().map(|cycle| names(&snapshot, cycle)).collect::<Vec<_>>(),
+        [["left", "right"]]
+    );
+    assert!(snapshot.critical_path().is_empty());
+    assert_fails(left.wait_timeout(MOMENT), Timeout, &["`left` on `a` -> `right` on `b` -> `left` on `a`"]);
     Ok(())
 }

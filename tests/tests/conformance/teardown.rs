@@ -157,7 +157,8 @@ fn drops_call_no_driver_and_the_next_runtime_cleans_up(fixture: &Fixture) -> Out
     let calls = standin::count("calls");
     drop((export, pinned, idle, busy, signaller, gate, graph, pending, a, b, runtime));
     assert_eq!(standin::count("calls"), calls);
-    let next = fixture.runtime()?;
+    // Not the fixture's, whose loading of kernels would wait for the stall.
+    let next = tidelock::Runtime::new(tidelock_gpu::Cuda::new(0)?);
     assert_ne!(standin::count("allocations"), 0, "its work has not finished");
     stall.release();
     let start = Instant::now();

@@ -66,8 +66,8 @@ impl Order {
     pub fn new(settings: Settings, devices: usize) -> Self {
         Self {
             settings,
-            // With fewer than four marks in flight, back-pressure would drain the stream each time.
-            mark_period: (settings.max_in_flight.min(settings.max_queued) / 4).clamp(1, LONGEST_PERIOD),
+            // With too few marks in flight, back-pressure would drain the stream each time.
+            mark_period: (settings.max_in_flight / 4).min(settings.max_queued / 3).clamp(1, LONGEST_PERIOD),
             streams: Vec::new(),
             free_slots: Vec::new(),
             live_streams: 0,

@@ -229,6 +229,8 @@ impl Schedule {
     /// Takes a ready operation, and its stream's turn.
     pub fn take_ready(&mut self, order: &Order, share: Share<'_>) -> Option<(Claim, Held)> {
         let ready = self.ready.remove(self.find_ready(order, share)?)?;
+        // This thread may stay in the driver, so the next call should see to the rest.
+        self.needs_attention |= !self.ready.is_empty();
         Some(self.take_front(ready.slot, Turn::Issuing))
     }
 

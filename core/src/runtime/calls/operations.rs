@@ -54,7 +54,10 @@ impl Core {
     /// Loads a kernel on every device.
     pub fn load(&self, kernel: &Kernel) -> Result<()> {
         let mut devices = 0..self.devices().len() as u32;
-        self.enter(|locked| devices.try_for_each(|device| captured::load(locked, kernel, device).map(drop)))
+        self.enter(|locked| {
+            locked.check_open()?;
+            devices.try_for_each(|device| captured::load(locked, kernel, device).map(drop))
+        })
     }
 
     pub fn capture(

@@ -91,7 +91,7 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
             return writeln!(out, "\n{}", to_json(&arguments.command[0].to_string_lossy(), &runs, &summary));
         }
         for Run { input, program, found } in &runs {
-            report::brief(out, &input.name, &input.text, program.names(), found)?;
+            report::abridged(out, &input.name, &input.text, program.names(), found)?;
         }
         summary.write(out)
     })?;
@@ -122,7 +122,7 @@ fn load(recorded: &Path, process: u32, save: Option<&Path>) -> Result<Run, Unusa
     if let Some(path) = save {
         let path = if process == 1 { path.into() } else { path.with_extension(format!("{process}.tide")) };
         write(&path, &input.text)?;
-        input.name = path.display().to_string();
+        input.name = crate::input::shown(&path);
     }
     let program = input.parse()?;
     let mut found = input.check(&program)?;

@@ -14,7 +14,7 @@ use tidelock_sim::program::{Name, Program, Statement};
 use tidelock_sim::timing::{Timed, Timing};
 
 use crate::console::{Status, Unusable, note, print};
-use crate::input::Input;
+use crate::input::{Input, shown};
 use crate::report::count;
 
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ pub fn run(Arguments { file, output, format }: &Arguments) -> Result<Status, Unu
         Some(Format::Dot) => dot::write,
         Some(Format::Json) => chrome::write,
         None => {
-            let name = output.display();
+            let name = shown(output);
             return Err(Unusable::new(format_args!(
                 "end `{name}` with .html, .dot or .json, or give --format"
             )));
@@ -68,8 +68,8 @@ pub fn run(Arguments { file, output, format }: &Arguments) -> Result<Status, Unu
             draw(&mut out, &picture)?;
             out.flush()
         });
-        written.map_err(|error| Unusable::new(format_args!("cannot write {}: {error}", output.display())))?;
-        note(format_args!("wrote {}: {}", output.display(), picture.summary()));
+        written.map_err(|error| Unusable::new(format_args!("cannot write {}: {error}", shown(output))))?;
+        note(format_args!("wrote {}: {}", shown(output), picture.summary()));
     }
     Ok(Status::of(&timing.report))
 }

@@ -49,6 +49,19 @@ fn names_stay_text() {
     assert_eq!(trace["traceEvents"][0]["args"]["name"], file);
 }
 
+#[cfg(unix)]
+#[test]
+fn control_characters_in_a_files_name_are_spelled_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a\u{1}\u{1b}\r\nb.tide").display().to_string();
+    std::fs::write(&file, RACY).unwrap();
+    for format in ["html", "dot"] {
+        let picture = tidelock(&["view", &file, "-o", "-", "--format", format], "").out;
+        assert!(picture.contains(r"u{1b}") && !picture.contains(['\u{1}', '\u{1b}', '\r']), "{format}");
+    }
+    assert_eq!(tidelock(&["check", "--json", &file], "").json()[0]["file"], file);
+}
+
 #[test]
 fn nothing_is_written_for_unusable_input_or_arguments() {
     let folder = tempfile::tempdir().unwrap();

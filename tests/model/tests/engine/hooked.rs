@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use tidelock::backend::{
     Backend, Command, DeviceInfo, HostMemory, RawEvent, RawKernel, RawMemory, RawStream, Simulation, Work,
 };
-use tidelock::{Kernel, Result};
+use tidelock::{Error, ErrorKind, Kernel, Result};
 use tidelock_sim::{Schedule, Sim};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +14,7 @@ pub enum Call {
     Upload,
     /// An event with no work before it.
     Record,
+    Query,
 }
 
 type Hook = (Call, Box<dyn FnOnce(&Hooked) -> Result<()> + Send>);
@@ -22,11 +23,30 @@ type Hook = (Call, Box<dyn FnOnce(&Hooked) -> Result<()> + Send>);
 pub struct Hooked {
     pub sim: Sim,
     hook: Arc<Mutex<Option<Hook>>>,
+    has_threads: bool,
 }
 
 impl Hooked {
     pub fn new() -> Self {
-        Self { sim: Sim::builder(1).devices(2).schedule(Schedule::Lazy).build(), hook: Arc::default() }
+        Self::over(Sim::builder(1).devices(2).schedule(Schedule::Lazy).build())
+    }
+
+    /// It tells the runtime nothing of the simulator's quirks.
+    pub fn over(sim: Sim) -> Self {
+        Self { sim, hook: Arc::default(), has_threads: false }
+    }
+
+    /// Its runtime uses the operating system's threads and clock.
+    pub fn with_threads(self) -> Self {
+        Self { has_threads: true, ..self }
+    }
+
+    /// Refuses every such call, until the next hook is set.
+    pub fn refuse_all(&self, call: Call, kind: ErrorKind) {
+        self.before(call, move |this| {
+            this.refuse_all(call, kind);
+            Err(Error::new(kind, "not just now"))
+        });
     }
 
     /// Runs `hook` at the start of the next such call, which fails if the hook does.
@@ -73,6 +93,11 @@ unsafe impl Backend for Hooked {
         unsafe { self.sim.submit(command) }
     }
 
+    unsafe fn query(&self, event: RawEvent) -> Result<bool> {
+        // SAFETY: The caller's duties are the same.
+        self.begin(Call::Query).and_then(|()| unsafe { self.sim.query(event) })
+    }
+
     fn alloc(&self, device: u32, bytes: usize) -> Result<RawMemory> {
         self.begin(Call::Alloc).and_then(|()| self.sim.alloc(device, bytes))
     }
@@ -86,12 +111,11 @@ unsafe impl Backend for Hooked {
     }
 
     fn simulation(&self) -> Option<&dyn Simulation> {
-        self.sim.simulation()
+        self.sim.simulation().filter(|_| !self.has_threads)
     }
 
     pass_on! {
         destroy_stream(RawStream);
-        query(RawEvent) -> Result<bool>;
         wait(RawEvent) -> Result<()>;
         destroy_event(RawEvent);
         free(RawMemory);

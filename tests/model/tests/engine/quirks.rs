@@ -1,0 +1,130 @@
+//! Each quirk of a driver, against a runtime that has been told of it and one that has not.
+
+use std::time::Duration;
+
+use tidelock::backend::Backend;
+use tidelock::{ErrorKind, Grid, Kernel, PoolOptions, Result, Runtime, Stream};
+use tidelock_sim::{Profile, Quirk, Schedule, Sim, Stall};
+
+use crate::hooked::Hooked;
+use crate::{assert_clean, streams, touch};
+
+fn awkward(quirk: Quirk) -> Sim {
+    Sim::builder(1).quirks(&[quirk]).schedule(Schedule::Lazy).single_threaded(true).build()
+}
+
+fn block(stream: &Stream) -> Result<Option<Stall>> {
+    let mut stall = None;
+    let op = stream.op("collective").may_block();
+    op.run(|context| context.native::<Sim>().unwrap().stall().map(|made| stall = Some(made)))?;
+    Ok(stall)
+}
+
+/// Runs `body` while work blocks on the stream that it gets. That hangs unless the runtime knows of the quirk.
+fn goes_on_only_if_told(quirk: Quirk, body: fn(&Runtime, &Stream) -> Result<()>) {
+    let sim = awkward(quirk);
+    let runtime = Runtime::builder(sim.clone()).pool(PoolOptions::new().pass_through(true)).build().unwrap();
+    let [stream] = streams(&runtime);
+    let stall = block(&stream).unwrap();
+    body(&runtime, &stream).unwrap();
+    assert_eq!(sim.driver().counts().held_up_calls, 0);
+    drop(stall);
+    runtime.synchronize().and_then(|()| runtime.shutdown(Duration::MAX)).unwrap();
+    assert_clean(&sim);
+
+    let sim = awkward(quirk);
+    let runtime = Runtime::builder(Hooked::over(sim.clone()))
+        .pool(PoolOptions::new().pass_through(true))
+        .build()
+        .unwrap();
+    let raw = sim.create_stream(0, "stream", 0).unwrap();
+    let _stall = sim.stall(raw).unwrap();
+    // SAFETY: The stream is live, and is the backend's.
+    let stream = unsafe { runtime.adopt_stream("stream", raw) }.unwrap();
+    stream.op("collective").may_block().submit().unwrap();
+    let error = body(&runtime, &stream).and_then(|()| runtime.synchronize()).unwrap_err();
+    assert!(error.to_string().contains("would wait for ever"), "{error}");
+}
+
+#[test]
+fn frees_that_wait() {
+    goes_on_only_if_told(Quirk::WaitingFrees, |runtime, stream| {
+        drop((stream.alloc::<u8>(1)?, runtime.pinned::<u8>(1)?));
+        runtime.trim().and_then(|_| stream.try_alloc::<u8>(1)).map(drop)
+    });
+}
+
+#[test]
+fn loads_that_wait() {
+    goes_on_only_if_told(Quirk::LazyLoading, |runtime, _| {
+        // SAFETY: The kernel has no body.
+        unsafe { runtime.stream("other")?.launch(&Kernel::new("new"), Grid::linear(1), ()) }.map(drop)
+    });
+}
+
+#[test]
+fn queues_that_fill() {
+    goes_on_only_if_told(Quirk::BoundedQueues, |runtime, stream| {
+        let ((open, gate), x) = (runtime.timeline("gate", 0)?, stream.alloc::<u8>(1)?);
+        stream.wait(&gate, 1)?;
+        (0..2000).try_for_each(|_| stream.fill(&x, 1).map(drop))?;
+        open.signal(1)
+    });
+}
+
+#[test]
+fn a_put_off_free_is_made_without_a_further_request() {
+    let sim = awkward(Quirk::WaitingFrees);
+    let runtime = Runtime::new(sim.clone());
+    let [stream] = streams(&runtime);
+    drop(stream.alloc::<u8>(1).unwrap());
+    let work = touch(stream.op("work"), &[]);
+    assert!(runtime.trim().unwrap() > 0 && sim.driver().counts().frees == 0);
+    work.wait().unwrap();
+    assert_eq!((sim.driver().counts().frees, sim.driver().counts().held_up_calls), (1, 0));
+}
+
+#[test]
+fn a_kernel_is_loaded_outside_the_drivers_capture() {
+    let sim = awkward(Quirk::LazyLoading);
+    let runtime = Runtime::new(sim.clone());
+    let [stream] = streams(&runtime);
+    let graph = runtime.capture("graph", &[&stream], || {
+        assert!(sim.load(0, &Kernel::new("raw")).is_err());
+        touch(stream.op("first"), &[]);
+        Ok(())
+    });
+    stream.launch_graph(&graph.unwrap()).unwrap().wait().unwrap();
+    assert_clean(&sim);
+}
+
+#[test]
+fn idle_memory_goes_back_to_a_driver_that_runs_out_at_first_use() {
+    const MIB: usize = 1 << 20;
+    let sim = Sim::builder(1).profile(Profile::OpenCl).quirks(&[Quirk::LazyAllocation]).capacity(64 * MIB);
+    let sim = sim.schedule(Schedule::Lazy).single_threaded(true).build();
+    let runtime = Runtime::new(sim.clone());
+    let [stream] = streams(&runtime);
+    // No block suits the next size, and the one before is still in use when that is first touched.
+    for size in [10, 20, 40, 60] {
+        stream.fill(&stream.alloc::<u8>(size * MIB).unwrap(), 1).unwrap();
+    }
+    stream.synchronize().unwrap();
+    let [x, y] = [(); 2].map(|()| stream.alloc::<u8>(60 * MIB).unwrap());
+    assert_eq!(stream.copy(&x, &y).unwrap().wait().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_clean(&sim);
+}
+
+#[test]
+fn a_dropped_runtime_is_reaped_on_a_strict_simulator() {
+    let sim = Sim::builder(0).strict(true).schedule(Schedule::Lazy).single_threaded(true).build();
+    let runtime = Runtime::new(sim.clone());
+    let [stream] = streams(&runtime);
+    stream.fill(&stream.alloc::<u8>(1).unwrap(), 1).unwrap();
+    drop((stream, runtime));
+    let next = Runtime::new(sim.clone());
+    assert_eq!(sim.driver().counts().live_allocations, 1);
+    assert!(sim.driver().settle());
+    next.synchronize().unwrap();
+    assert_eq!((sim.driver().counts().live_allocations, sim.driver().counts().live_streams), (0, 0));
+}

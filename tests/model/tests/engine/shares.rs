@@ -1,0 +1,33 @@
+//! A call does the work that it made ready, and no other thread's.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use tidelock::Runtime;
+
+use crate::hooked::{Call, Hooked};
+use crate::streams;
+
+#[test]
+fn a_bystander_issues_no_held_work_of_another_thread() {
+    let backend = Hooked::new().with_threads();
+    let runtime = Runtime::new(backend.clone());
+    let ([a, b, c], (open, gate)) = (streams(&runtime), runtime.timeline("gate", 0).unwrap());
+    for stream in [&a, &b] {
+        stream.op("upload").wait(&gate, 1).upload_to([1u8], &stream.alloc(1).unwrap()).unwrap();
+    }
+    // The signaller's thread stays in the driver with the first upload until the second has been issued.
+    let ((entered, has_entered), (issued, issuer)) = (mpsc::channel(), mpsc::channel());
+    let (done, is_done) = mpsc::channel();
+    backend.before(Call::Upload, move |this| {
+        this.before(Call::Upload, move |_| Ok(issued.send(std::thread::current()).unwrap()));
+        entered.send(()).unwrap();
+        Ok(is_done.recv().unwrap_or(()))
+    });
+    let signaller = std::thread::spawn(move || open.signal(1));
+    has_entered.recv().unwrap();
+    c.op("unrelated").submit().unwrap();
+    assert_eq!(issuer.recv_timeout(Duration::from_secs(20)).unwrap().name(), Some("tidelock"));
+    done.send(()).unwrap();
+    signaller.join().unwrap().unwrap();
+}
