@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use crate::backend::{Argument, Number, RawKernel, Signature};
+use crate::backend::{Argument, RawKernel, Shape, Signature};
 use crate::sync::fresh_id;
 use crate::{HostCall, Name, Result};
 
@@ -28,15 +28,12 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    /// The driver's kernel, if a launch's arguments fit it. `numbers` has the type of each one's value or elements.
+    /// The driver's kernel, if a launch's arguments fit it.
     #[inline(always)]
-    pub fn check(
-        &self,
-        kernel: &Kernel,
-        args: &[Argument<'_>],
-        numbers: &[Option<Number>],
-    ) -> Result<RawKernel> {
-        self.signature.as_ref().map_or(Ok(()), |signature| signature.check(kernel.name(), args, numbers))?;
+    pub fn check(&self, kernel: &Kernel, args: &[Argument<'_>], shapes: &[Shape]) -> Result<RawKernel> {
+        if let Some(signature) = &self.signature {
+            signature.check(kernel.name(), args, shapes)?;
+        }
         Ok(self.raw)
     }
 }

@@ -8,14 +8,12 @@ use smallvec::SmallVec;
 use super::args::ArgKind;
 use super::buffer::out_of_bounds;
 use super::check_same_runtime;
-use crate::backend::{Argument, RawKernel, RawMemory, Region, Use};
+use crate::backend::{Argument, RawKernel, RawMemory, Region, Shape, USUAL_ARGUMENTS as FEW, Use};
 use crate::name::Quoted;
 use crate::runtime::{BorrowedLaunch, Extra, Fetched, Label, Payload, Repeatable, Submission, Task};
 use crate::{Access, Arg, Args, Completion, Error, ErrorKind, Grid, Kernel, Result, Stream};
 
 const LONGEST_PATTERN: usize = 128;
-/// The most arguments that a launch takes without a list that can grow.
-const FEW: usize = 16;
 
 /// Launches on a stream. The usual case is checked here, inlined, and all else is left to a `Draft`.
 #[inline(always)]
@@ -27,7 +25,7 @@ pub(super) fn launch(
     args: impl Args,
 ) -> Result<Completion> {
     let (mut uses, mut arguments) = (ArrayVec::<Use, FEW>::new(), ArrayVec::<Argument<'_>, FEW>::new());
-    let mut numbers = [None; FEW];
+    let mut shapes = [Shape::default(); FEW];
     let mut usual = !grid.is_empty();
     args.visit(
         #[inline(always)]
@@ -45,7 +43,7 @@ pub(super) fn launch(
                     (Argument::Buffer(used.region, used.mode), access.number)
                 }
             };
-            numbers[arguments.len() % FEW] = number;
+            shapes[arguments.len() % FEW] = Shape::of(&argument, number);
             usual &= arguments.try_push(argument).is_ok();
         },
     );
@@ -58,7 +56,7 @@ pub(super) fn launch(
     submit_launch(
         stream,
         op,
-        &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, numbers: &numbers },
+        &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, shapes: &shapes },
     )
 }
 
@@ -201,13 +199,15 @@ impl<'a> Draft<'a> {
         let number = |arg: &Arg<'_>| match arg.0 {
             ArgKind::Scalar(_, number) | ArgKind::Buffer(Access { number, .. }) => number,
         };
-        let numbers: SmallVec<[_; FEW]> = args.iter().map(number).collect();
+        let shapes = arguments.iter().zip(args).map(|(argument, arg)| Shape::of(argument, number(arg)));
+        let mut shapes: SmallVec<[_; FEW]> = shapes.collect();
+        shapes.resize(shapes.len().max(FEW), Shape::default());
         let (stream, op) = (self.stream, self.submission(&mut arguments)?);
         let loaded = RawKernel::new(stream.device(), 0);
         submit_launch(
             stream,
             op,
-            &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, numbers: &numbers },
+            &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, shapes: &shapes },
         )
     }
 

@@ -17,8 +17,8 @@ pub use context::Native;
 pub use exit::ExitGate;
 pub(crate) use exit::{Stoppable, exiting};
 
-pub(crate) use signature::Signature;
 pub use signature::{Number, Parameter, Takes};
+pub(crate) use signature::{Shape, Signature, USUAL_ARGUMENTS};
 
 pub use crate::raw::{HostRegion, RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region};
 use crate::{Error, ErrorKind, Kernel, Name, Result};

@@ -4,10 +4,11 @@
 //! bytes may stand for anything.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use super::{Argument, Mode};
 use crate::name::Quoted;
-use crate::{Error, Result};
+use crate::{Error, Name, Result};
 
 /// A primitive number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -120,24 +121,95 @@ impl Parameter {
     }
 }
 
+/// All that the check looks at in an argument, apart from a null pointer. Zero stands for no argument.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shape(u8);
+
+/// The shapes of a launch's arguments, padded to at least this many, so that most lists compare in one step.
+pub(crate) const USUAL_ARGUMENTS: usize = 16;
+
+impl Shape {
+    const NUMBERS: [Option<Number>; 9] = {
+        use Number::{Float, Integer};
+        [
+            None,
+            Number::UNCHECKED,
+            Some(Integer(1)),
+            Some(Integer(2)),
+            Some(Integer(4)),
+            Some(Integer(8)),
+            Some(Float(2)),
+            Some(Float(4)),
+            Some(Float(8)),
+        ]
+    };
+    /// From here on, a value that is no number, by its size.
+    const BYTES: u8 = 80;
+
+    /// `number` is the type of the value, or of the buffer's elements.
+    #[inline(always)]
+    pub fn of(argument: &Argument<'_>, number: Option<Number>) -> Self {
+        let index = match number {
+            None => 0,
+            Some(Number::Integer(0)) => 1,
+            Some(Number::Integer(bytes)) => 2 + bytes.trailing_zeros() as u8,
+            Some(Number::Float(bytes)) => 5 + bytes.trailing_zeros() as u8,
+        };
+        Self(match *argument {
+            Argument::Scalar(bytes) if index == 0 => {
+                u8::try_from(bytes.len()).map_or(u8::MAX, |len| len.saturating_add(Self::BYTES))
+            }
+            Argument::Scalar(_) => 16 + index,
+            Argument::Buffer(region, Mode::Read) if region.len > 0 => 32 + index,
+            Argument::Buffer(..) => 48 + index,
+        })
+    }
+
+    fn number(self) -> Option<Number> {
+        Self::NUMBERS[usize::from(if self.0 < Self::BYTES { self.0 % 16 } else { 0 })]
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct Signature(Vec<Parameter>);
+pub(crate) struct Signature {
+    parameters: Vec<Parameter>,
+    /// The first shapes that fitted. Most kernels are never launched with others.
+    fitted: OnceLock<[Shape; USUAL_ARGUMENTS]>,
+}
 
 impl Signature {
     pub fn new(parameters: Vec<Parameter>) -> Self {
-        Self(parameters)
+        Self { parameters, fitted: OnceLock::new() }
     }
 
-    /// `numbers` has the type of each argument's value or elements.
     #[inline(always)]
-    pub fn check(&self, kernel: &str, args: &[Argument<'_>], numbers: &[Option<Number>]) -> Result<()> {
-        if args.len() != self.0.len() {
+    pub fn check(&self, kernel: &Name, args: &[Argument<'_>], shapes: &[Shape]) -> Result<()> {
+        let bits = |shapes: &[Shape; USUAL_ARGUMENTS]| u128::from_ne_bytes(shapes.map(|shape| shape.0));
+        match (self.fitted.get(), shapes.try_into()) {
+            (Some(fitted), Ok(shapes)) if bits(fitted) == bits(shapes) => Ok(()),
+            _ => self.check_each(kernel, args, shapes),
+        }
+    }
+
+    #[inline(never)]
+    fn check_each(&self, kernel: &str, args: &[Argument<'_>], shapes: &[Shape]) -> Result<()> {
+        if args.len() != self.parameters.len() {
             return Err(self.wrong_count(kernel, args.len()));
         }
-        for (index, ((parameter, argument), &number)) in self.0.iter().zip(args).zip(numbers).enumerate() {
-            if !parameter.fits(argument, number) || parameter.writes_read_only(argument, number) {
-                return Err(self.mismatch(kernel, index, argument, number));
+        let mut shapes_decide = true;
+        for (index, ((parameter, argument), shape)) in
+            self.parameters.iter().zip(args).zip(shapes).enumerate()
+        {
+            if !parameter.fits(argument, shape.number())
+                || parameter.writes_read_only(argument, shape.number())
+            {
+                return Err(self.mismatch(kernel, index, argument, shape.number()));
             }
+            shapes_decide &= shape.0 < u8::MAX
+                && !matches!((argument, parameter.takes), (Argument::Scalar(_), Takes::Buffer));
+        }
+        if let (true, Ok(shapes)) = (shapes_decide, shapes.try_into()) {
+            self.fitted.get_or_init(|| shapes);
         }
         Ok(())
     }
@@ -147,13 +219,13 @@ impl Signature {
         Error::invalid(format!(
             "kernel {} takes {} arguments, and the launch passed {passed}",
             Quoted(kernel),
-            self.0.len()
+            self.parameters.len()
         ))
     }
 
     #[cold]
     fn mismatch(&self, kernel: &str, index: usize, argument: &Argument<'_>, number: Option<Number>) -> Error {
-        let parameter = &self.0[index];
+        let parameter = &self.parameters[index];
         let problem = match (*argument, parameter.takes, number) {
             (_, Takes::Nothing, _) => "is of a kind that a launch cannot pass".into(),
             _ if parameter.fits(argument, number) => {

@@ -9,10 +9,9 @@ use super::schedule::{Claim, Held, Loss};
 use crate::Error;
 use crate::backend::{Piece, RawEvent, Record, Use};
 
-/// What to send to the driver around one operation's work. It has the stream's turn until it is given to `finish`.
+/// What to send to the driver around one operation's work.
 #[must_use]
 pub(crate) struct Plan {
-    claim: Claim,
     pub fence: Fence,
     /// The work must not run, for this reason. The waits still go out: later operations count on them.
     pub skip: Option<Error>,
@@ -45,10 +44,21 @@ pub(crate) struct Issued {
 
 impl Engine {
     /// A stream that needs an event before the next operation on `slot` can be planned.
+    #[inline(always)]
     pub fn missing_mark(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) -> Option<Slot> {
         if !self.schedule.has_failures() {
             return self.order.missing_mark(slot, &tracked.deps.0, may_block);
         }
+        self.missing_mark_among_failures(slot, tracked, may_block)
+    }
+
+    #[cold]
+    fn missing_mark_among_failures(
+        &mut self,
+        slot: Slot,
+        tracked: &Tracked,
+        may_block: bool,
+    ) -> Option<Slot> {
         let (deps, _) = self.sort_out_lost(slot, &tracked.deps.0);
         self.order.missing_mark(slot, &deps, may_block).filter(|_| !self.schedule.is_lost(slot))
     }
@@ -64,14 +74,24 @@ impl Engine {
         (others, beyond_reach.first().and_then(|dep| self.schedule.cut_short(dep.point)))
     }
 
-    /// Plans the operation that has the turn. None of its marks is missing.
+    /// An empty plan for the operation that has the turn. It is filled in where it lies, since it is large to move.
     #[inline(always)]
-    pub fn plan(&mut self, claim: Claim, kind: Kind, label: &Label, uses: &[Use], tracked: &Tracked) -> Plan {
-        let fence = self.order.begin_issue(claim.slot(), (&label.name, label.site));
-        let mut plan = Plan { claim, fence, skip: None, silent: false, kind };
+    pub fn begin_plan(&mut self, claim: &Claim, kind: Kind, label: &Label) -> Plan {
+        Plan {
+            fence: self.order.begin_issue(claim.slot(), (&label.name, label.site)),
+            skip: None,
+            silent: false,
+            kind,
+        }
+    }
+
+    /// Plans an operation none of whose marks is missing.
+    #[inline(always)]
+    pub fn plan(&mut self, plan: &mut Plan, label: &Label, uses: &[Use], tracked: &Tracked) {
+        let kind = plan.kind;
         let likely_wanted = tracked.shared_write || matches!(kind, Kind::Copy | Kind::Upload);
         if self.schedule.has_failures() {
-            self.plan_among_failures(&mut plan, label, uses, tracked, likely_wanted);
+            self.plan_among_failures(plan, label, uses, tracked, likely_wanted);
         } else {
             self.order.complete(&mut plan.fence, &tracked.deps.0, label.may_block, likely_wanted);
         }
@@ -79,7 +99,6 @@ impl Engine {
         if kind == Kind::Download && !plan.silent {
             self.order.demand_mark(&mut plan.fence, true);
         }
-        plan
     }
 
     #[cold]
@@ -91,7 +110,7 @@ impl Engine {
         tracked: &Tracked,
         likely_wanted: bool,
     ) {
-        let slot = plan.claim.slot();
+        let slot = plan.fence.point.slot();
         let (deps, unordered) = self.sort_out_lost(slot, &tracked.deps.0);
         plan.skip = self.schedule.inherited_failure(slot, uses).or(unordered);
         plan.silent = self.schedule.is_lost(slot);
@@ -101,8 +120,9 @@ impl Engine {
     }
 
     /// As `plan`, with what only a held operation can have.
-    pub fn plan_held(&mut self, claim: Claim, held: &Held) -> Plan {
-        let mut plan = self.plan(claim, held.task.kind(), &held.label, &held.uses, &held.tracked);
+    pub fn plan_held(&mut self, claim: &Claim, held: &Held) -> Plan {
+        let mut plan = self.begin_plan(claim, held.task.kind(), &held.label);
+        self.plan(&mut plan, &held.label, &held.uses, &held.tracked);
         let (Constraints { after, signals, .. }, point) = (&held.constraints, plan.fence.point);
         plan.skip = held.failure.clone().or_else(|| self.schedule.first_failure(after)).or(plan.skip.take());
         let watched =
@@ -135,7 +155,8 @@ impl Engine {
     #[inline(always)]
     pub fn finish(
         &mut self,
-        plan: Plan,
+        claim: Claim,
+        plan: &Plan,
         label: &Label,
         uses: &[Use],
         held: Option<(&Constraints, &Outcome)>,
@@ -147,7 +168,7 @@ impl Engine {
         };
         order.issued(&plan.fence, issued.pieces, issued.event, is_watched);
         let is_plain = issued.failure.is_none() && schedule.is_plain();
-        let failure = if is_plain { None } else { self.spread_outcome(&plan, label, uses, issued.failure) };
+        let failure = if is_plain { None } else { self.spread_outcome(plan, label, uses, issued.failure) };
         match plan.kind {
             _ if failure.is_some() => self.counters.failed += 1,
             Kind::Launch | Kind::Graph => self.counters.launches += 1,
@@ -162,7 +183,7 @@ impl Engine {
         if failure.is_some() && self.schedule.loss_of(plan.fence.stream.device()) == Some(Loss::Proven) {
             self.retire(point);
         }
-        self.schedule.pass_turn(&self.order, plan.claim);
+        self.schedule.pass_turn(&self.order, claim);
         failure
     }
 

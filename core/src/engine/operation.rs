@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::host_block::HostBlock;
 use super::keys::{ObjectKey, TimelineKey, TransferKey};
 use super::order::Point;
-use crate::backend::{Argument, Mode, Number, Piece, RawEvent, RawGraph, RawKernel, Region, Use};
+use crate::backend::{Argument, Mode, Piece, RawEvent, RawGraph, RawKernel, Region, Shape, Use};
 use crate::error::Site;
 use crate::sync::ThreadToken;
 use crate::{Context, Error, Grid, Kernel, Name, Result};
@@ -90,8 +90,8 @@ pub(crate) enum Task {
     /// The work stays with a thread that waits for its turn.
     Caller(ThreadToken),
     Defer(Option<Deferred>, Vec<Use>),
-    /// A launch whose kernel a helper must load first, with the types of its arguments.
-    Unloaded(Box<Launch>, Vec<Option<Number>>),
+    /// A launch whose kernel a helper must load first, with the shapes of its arguments.
+    Unloaded(Box<Launch>, Vec<Shape>),
 }
 
 pub(crate) struct Launch {

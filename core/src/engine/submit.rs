@@ -26,11 +26,14 @@ impl Engine {
             self.schedule.check_device(self.order.device_of(slot))?;
         }
         self.memory.check_uses(uses)?;
-        constraints.map_or(Ok(()), |constraints| self.schedule.check_signals(&constraints.signals))
+        if let Some(constraints) = constraints {
+            self.schedule.check_signals(&constraints.signals)?;
+        }
+        Ok(())
     }
 
     /// Whether an operation submitted now would have its turn at once.
-    #[inline]
+    #[inline(always)]
     pub fn is_open(&self, slot: Slot) -> bool {
         self.schedule.turn(slot) == Turn::Clear && self.order.has_room(slot)
     }
@@ -47,7 +50,11 @@ impl Engine {
     /// Takes the turn of an open stream, if the operation can be issued now.
     #[inline(always)]
     pub fn claim(&mut self, operation: Submitted, tracked: &Tracked, turn: Turn) -> Result<Claim, Submitted> {
-        match !tracked.gated && tracked.deps.0.iter().all(|dep| self.order.is_issued(dep.point)) {
+        let mut is_ready = !tracked.gated;
+        for dep in &tracked.deps.0 {
+            is_ready &= self.order.is_issued(dep.point);
+        }
+        match is_ready {
             true => Ok(self.schedule.claim(operation.0.slot(), turn)),
             false => Err(operation),
         }

@@ -41,12 +41,12 @@ impl Place {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn alloc(locked: &mut Locked<'_>, request: Request, room: Room) -> Result<Allocated> {
-    let Request { slot, device, pool, bytes, .. } = request;
+    let Request { slot, pool, bytes, .. } = request;
     locked.check_open()?;
-    locked.engine.schedule.check_device(device)?;
     if bytes > 0
+        && !locked.engine.schedule.has_failures()
         && !matches!(room, Room::Dropped(_))
         && let Some(block) =
             locked.change_memory(|memory, order| memory.find_block(order, pool, slot, bytes, Search::Quick))

@@ -52,7 +52,7 @@ pub(super) fn capture(
     submit::await_turns(locked, &places)?;
     let turns = streams.iter().map(|&(slot, _)| {
         let (claim, held) = locked.engine.schedule.take_front(slot, Turn::Running(this_thread()));
-        (issue::plan_held(locked, claim, &held), held)
+        (issue::plan_held(locked, &claim, &held), claim, held)
     });
     let turns: Vec<_> = turns.collect();
     // An event that another thread decided on earlier must not land in the capture.
@@ -60,8 +60,8 @@ pub(super) fn capture(
         locked.doze(Some(nap(Duration::ZERO)));
     }
     let parts = record(locked, streams, body);
-    for (plan, held) in turns {
-        issue::carry_out_held(locked, plan, &held, &mut Task::Nothing);
+    for (plan, claim, held) in turns {
+        issue::carry_out_held(locked, claim, &plan, &held, &mut Task::Nothing);
     }
     locked.engine.schedule.set_needs_attention(true);
     parts

@@ -132,7 +132,7 @@ pub(super) fn end_native(locked: &mut Locked<'_>) -> Result<Option<RawGraph>> {
 /// Loads a kernel. Some drivers refuse that inside a capture, so the capture is ended for it, and then made again.
 pub(super) fn load(locked: &mut Locked<'_>, kernel: &Kernel, device: u32) -> Result<Loaded> {
     if let Some(loaded) = kernels::known(locked, kernel, device) {
-        return Ok(loaded);
+        return Ok(loaded.clone());
     }
     locked.check_open()?;
     let restarts = locked.is_capturing() && {

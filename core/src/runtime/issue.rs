@@ -69,45 +69,52 @@ pub(super) fn issue_ready(locked: &mut Locked<'_>, share: Share<'_>) -> bool {
 
 /// Issues a held operation whose turn this thread has taken.
 pub(super) fn issue_held(locked: &mut Locked<'_>, claim: Claim, mut held: Held) {
-    let plan = plan_held(locked, claim, &held);
+    let plan = plan_held(locked, &claim, &held);
     let mut task = std::mem::take(&mut held.task);
     let object = task.object();
-    carry_out_held(locked, plan, &held, &mut task);
+    carry_out_held(locked, claim, &plan, &held, &mut task);
     object.into_iter().for_each(|key| locked.engine.memory.release_object(key));
 }
 
-pub(super) fn plan_held(locked: &mut Locked<'_>, claim: Claim, held: &Held) -> Plan {
+pub(super) fn plan_held(locked: &mut Locked<'_>, claim: &Claim, held: &Held) -> Plan {
     record_missing_marks(locked, claim.slot(), &held.tracked, held.label.may_block);
     locked.engine.plan_held(claim, held)
 }
 
-pub(super) fn carry_out_held(locked: &mut Locked<'_>, plan: Plan, held: &Held, payload: &mut impl Payload) {
+pub(super) fn carry_out_held(
+    locked: &mut Locked<'_>,
+    claim: Claim,
+    plan: &Plan,
+    held: &Held,
+    payload: &mut impl Payload,
+) {
     let op =
         Described { label: &held.label, uses: &held.uses, held: Some((&held.constraints, &held.outcome)) };
-    carry_out(locked, plan, op, payload);
+    carry_out(locked, claim, plan, op, payload);
 }
 
 /// Sends a planned operation to the driver, and returns its failure, if it has one.
 #[inline(always)]
 pub(super) fn carry_out(
     locked: &mut Locked<'_>,
-    plan: Plan,
+    claim: Claim,
+    plan: &Plan,
     op: Described<'_>,
     payload: &mut impl Payload,
 ) -> Option<Error> {
     let mut issued = Issued::default();
     match locked.trace {
-        None => send(locked, &plan, op, payload, &mut issued),
-        Some(_) => send_timed(locked, &plan, op, payload, &mut issued),
+        None => send(locked, plan, op, payload, &mut issued),
+        Some(_) => send_timed(locked, plan, op, payload, &mut issued),
     }
     if let Some(task) = payload.remains() {
-        locked.engine.keep_remains(&plan, task);
+        locked.engine.keep_remains(plan, task);
     }
     if let Some((constraints, _)) = op.held {
         // The device of an operation that this follows may have been lost meanwhile.
         issued.failure = issued.failure.or_else(|| locked.engine.schedule.first_failure(&constraints.after));
     }
-    locked.engine.finish(plan, op.label, op.uses, op.held, issued)
+    locked.engine.finish(claim, plan, op.label, op.uses, op.held, issued)
 }
 
 #[cold]

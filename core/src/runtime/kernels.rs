@@ -19,14 +19,15 @@ const KNOWN_KERNELS: usize = 4096;
 /// A load that waits can hold up other threads' launches, so a helper first gives the blocked work this long to end.
 const GRACE: Duration = Duration::from_millis(100);
 
-pub(super) fn known(locked: &Locked<'_>, kernel: &Kernel, device: u32) -> Option<Loaded> {
-    locked.kernels.get(&(kernel.id(), device)).cloned()
+#[inline(never)]
+pub(super) fn known<'a>(locked: &'a Locked<'_>, kernel: &Kernel, device: u32) -> Option<&'a Loaded> {
+    locked.kernels.get(&(kernel.id(), device))
 }
 
 /// Compiles a kernel for a device, unless that has been done.
 pub(super) fn load(locked: &mut Locked<'_>, kernel: &Kernel, device: u32) -> Result<Loaded> {
     if let Some(loaded) = known(locked, kernel, device) {
-        return Ok(loaded);
+        return Ok(loaded.clone());
     }
     locked.engine.schedule.check_device(device)?;
     let raw = poll::call_device(locked, device, |backend| backend.load(device, kernel))?;
@@ -69,9 +70,9 @@ pub(super) fn may_load(locked: &mut Locked<'_>) -> bool {
 
 /// Loads the kernel of a launch that was held for that, and has its turn now.
 pub(super) fn load_held(locked: &mut Locked<'_>, held: &mut Held) {
-    let (Task::Unloaded(launch, numbers), None) = (&mut held.task, &held.failure) else { return };
+    let (Task::Unloaded(launch, shapes), None) = (&mut held.task, &held.failure) else { return };
     let loaded = load(locked, &launch.kernel, launch.loaded.device());
-    match loaded.and_then(|loaded| loaded.check(&launch.kernel, &launch.arguments(), numbers)) {
+    match loaded.and_then(|loaded| loaded.check(&launch.kernel, &launch.arguments(), shapes)) {
         Ok(raw) => launch.loaded = raw,
         Err(error) => return held.failure = Some(error),
     }

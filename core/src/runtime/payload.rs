@@ -1,7 +1,7 @@
 //! Each kind of work, and the commands that it becomes. Runs without the lock.
 
 use super::outlet::{Outlet, Sent};
-use crate::backend::{Argument, Host, Number, RawKernel, Use, Work};
+use crate::backend::{Argument, Host, RawKernel, Shape, Use, Work};
 use crate::engine::{HostBlock, Kind, Launch, OwnedArgument, Repeatable, Task};
 use crate::sync::{this_thread, unheard_user_code};
 use crate::{Context, Grid, Kernel, Result};
@@ -94,8 +94,7 @@ pub(crate) struct BorrowedLaunch<'a> {
     pub loaded: RawKernel,
     pub grid: &'a Grid,
     pub args: &'a [Argument<'a>],
-    /// The type of each argument's value or elements.
-    pub numbers: &'a [Option<Number>],
+    pub shapes: &'a [Shape],
 }
 
 impl Payload for BorrowedLaunch<'_> {

@@ -28,7 +28,12 @@ pub(super) fn lose(locked: &mut Locked<'_>, device: u32, error: Error) {
             locked.engine.lose_device(other, Loss::Presumed, error.clone());
         }
     } else if locked.engine.schedule.loss_of(device).is_none() {
-        locked.engine.lose_device(device, Loss::Presumed, error.as_presumed_loss());
+        let is_exit = error.kind() == ErrorKind::ShutDown;
+        locked.engine.lose_device(
+            device,
+            Loss::Presumed,
+            if is_exit { error } else { error.as_presumed_loss() },
+        );
     } else {
         locked.refusals += 1;
         locked.engine.schedule.keep_cause(&error);

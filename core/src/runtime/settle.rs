@@ -19,7 +19,7 @@ pub(super) fn finish_call(locked: Locked<'_>) {
 #[inline(always)]
 pub(super) fn finish_drop(mut locked: Locked<'_>) {
     recording::log_frees(&mut locked);
-    if locked.engine.schedule.needs_attention() | locked.helpers.has_any() {
+    if locked.engine.schedule.needs_attention() || locked.helpers.has_any() {
         return hand_over_and_unlock(locked);
     }
     locked.unlock();

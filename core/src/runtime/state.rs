@@ -169,14 +169,14 @@ impl Drop for Locked<'_> {
 impl<'a> Locked<'a> {
     #[inline(always)]
     fn release(&mut self) {
-        let has_news = |state: &MutexGuard<'_, State>| {
-            (state.engine.schedule.epoch() != state.quiet_at) | state.engine.memory.has_notices()
-        };
-        if self.guard.as_ref().is_some_and(has_news) {
-            self.release_and_announce();
-        }
-        if let Some(guard) = self.guard.take() {
-            drop(guard);
+        match self.guard.take() {
+            Some(state)
+                if (state.engine.schedule.epoch() != state.quiet_at) | state.engine.memory.has_notices() =>
+            {
+                self.release_and_announce(state);
+            }
+            Some(state) => drop(state),
+            None => {}
         }
     }
 
@@ -188,7 +188,8 @@ impl<'a> Locked<'a> {
     }
 
     #[cold]
-    fn release_and_announce(&mut self) {
+    fn release_and_announce(&mut self, state: MutexGuard<'a, State>) {
+        self.guard = Some(state);
         self.announce();
         self.audit();
         let woken = self.engine.schedule.take_woken();

@@ -37,7 +37,11 @@ pub(super) fn submit(
 }
 
 #[inline(never)]
-fn submit_slowly(locked: &mut Locked<'_>, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
+pub(super) fn submit_slowly(
+    locked: &mut Locked<'_>,
+    op: Submission<'_>,
+    payload: &mut impl Payload,
+) -> Result<Receipt> {
     if locked.is_capturing() {
         return captured::add(locked, op, payload);
     }
@@ -97,8 +101,11 @@ pub(super) fn admit(locked: &mut Locked<'_>, slot: Slot, mut patience: Patience)
     if in_user_code() {
         return Ok(());
     }
+    if let Some(point) = locked.engine.order.quarter_of_queue(slot).filter(|_| patience.is_endless()) {
+        wait::until_settled(locked, point)?;
+    }
     wait::until(locked, &mut patience, |state, wants| {
-        let Engine { order, schedule, .. } = &mut state.engine;
+        let Engine { order, schedule, .. } = &state.engine;
         let cause = match schedule.turn(slot) {
             Turn::Gated | Turn::Behind(_) if schedule.has_backlog(order, slot) => {
                 schedule.first_in_line(order.next_to_issue(slot)).unwrap_or(slot)
@@ -141,8 +148,9 @@ fn issue_or_hold(
         Err(submitted) => return hold(locked, submitted, op, &mut tracked, payload),
     };
     issue::record_missing_marks(locked, *slot, &tracked, label.may_block);
-    let plan = locked.engine.plan(claim, kind, label, uses, &tracked);
-    let failure = issue::carry_out(locked, plan, Described { label, uses, held: None }, payload);
+    let mut plan = locked.engine.begin_plan(&claim, kind, label);
+    locked.engine.plan(&mut plan, label, uses, &tracked);
+    let failure = issue::carry_out(locked, claim, &plan, Described { label, uses, held: None }, payload);
     Receipt {
         point,
         status: failure.map_or(Status::Issued, |error| Status::Pending(Outcome::new(error.into()))),
@@ -163,8 +171,8 @@ fn hold(
     let outcome = locked.engine.hold(submitted, held);
     if kind == Kind::Run && await_turns(locked, &[point]).is_ok() {
         let (claim, held) = locked.engine.schedule.take_front(op.slot, Turn::Running(this_thread()));
-        let plan = issue::plan_held(locked, claim, &held);
-        issue::carry_out_held(locked, plan, &held, payload);
+        let plan = issue::plan_held(locked, &claim, &held);
+        issue::carry_out_held(locked, claim, &plan, &held, payload);
     }
     Receipt { point, status: Status::Pending(outcome) }
 }

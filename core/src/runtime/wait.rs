@@ -35,6 +35,10 @@ impl Patience {
         Self { timeout: Some(timeout), ..Self::HOST }
     }
 
+    pub(super) fn is_endless(self) -> bool {
+        self.timeout.is_none()
+    }
+
     /// Another timeout, from the same start.
     pub(super) fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.timeout = timeout;

@@ -11,6 +11,7 @@ use opencl3::types::{cl_command_queue, cl_event};
 use tidelock::{Error, ErrorKind, Result};
 
 use super::api::{Called, driver_error};
+use crate::DriverError;
 
 #[derive(Default)]
 pub(super) struct Unchecked(Mutex<Commands>);
@@ -50,7 +51,7 @@ impl Unchecked {
         commands.sweep()?;
         let Some(failure) = commands.failure.or((status < 0).then_some(status)) else { return Ok(true) };
         commands.failure = Some(failure);
-        let cause = driver_error("a command", failure);
+        let cause = DriverError { detail: "it was terminated".into(), ..driver_error("a command", failure) };
         match (commands.queues.is_empty(), std::mem::replace(&mut commands.reported, true)) {
             (true, _) => Err(Error::new(ErrorKind::DeviceLost, cause)),
             (false, false) => Err(Error::new(ErrorKind::Driver, cause)),

@@ -180,7 +180,7 @@ fn a_terminated_command_fails_all_that_follows(fixture: &Fixture) -> Outcome {
     })?;
     let fill = stream.fill(&x, 2)?;
     set_user_event_status(theirs, -5).unwrap();
-    assert_fails(fill.wait(), DeviceLost, "CL_OUT_OF_RESOURCES");
+    assert_fails(fill.wait(), DeviceLost, "a command returned");
     assert_fails(stream.download(&x).and_then(|transfer| transfer.wait()), DeviceLost, "");
     assert_fails(runtime.synchronize(), DeviceLost, "");
     // The other queue runs on, so its memory must stay.

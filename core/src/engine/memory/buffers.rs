@@ -27,7 +27,7 @@ impl Buffer {
 }
 
 impl Memory {
-    #[inline]
+    #[inline(always)]
     pub fn add_buffer(&mut self, device: u32, bytes: usize, storage: Storage, site: Site) -> BufferKey {
         if let Storage::Foreign(foreign) = &storage {
             self.occupied.add(foreign.extent);
@@ -35,17 +35,20 @@ impl Memory {
             self.needs_attention = true;
         }
         let whole_object = self.devices.get(device as usize).is_some_and(|device| device.whole_objects);
-        self.buffers.insert(Buffer {
-            history: History::new(device, bytes, whole_object),
-            refs: 1,
-            read_only: false,
-            resident: false,
-            watched: false,
-            loans: None,
-            storage,
-            name: None,
-            site,
-        })
+        self.buffers.insert_with_key(
+            #[inline(always)]
+            |_| Buffer {
+                history: History::new(device, bytes, whole_object),
+                refs: 1,
+                read_only: false,
+                resident: false,
+                watched: false,
+                loans: None,
+                storage,
+                name: None,
+                site,
+            },
+        )
     }
 
     pub fn add_host_buffer(&mut self, mut storage: HostStorage, site: Site) -> (BufferKey, Region) {

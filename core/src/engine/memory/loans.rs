@@ -45,11 +45,12 @@ impl Loans {
 
 impl Memory {
     /// Refuses accesses that the state of their buffers forbids.
-    #[inline]
+    #[inline(always)]
     pub fn check_uses(&self, uses: &[Use]) -> Result<()> {
-        if self.guarded_buffers == 0 {
-            return Ok(());
-        }
+        if self.guarded_buffers == 0 { Ok(()) } else { self.check_guarded_uses(uses) }
+    }
+
+    fn check_guarded_uses(&self, uses: &[Use]) -> Result<()> {
         for used in uses.iter().filter(|used| !used.fulfils) {
             let (buffer, writes) = (&self.buffers[used.buffer], used.mode.writes());
             if let Some(borrower) =

@@ -46,34 +46,47 @@ impl Point {
     }
 }
 
-/// Slots below this have a place in a clock's own vector.
-const DENSE: usize = 64;
+/// Slots below the first of these have a place in a clock itself, and those below the second in its vector.
+const INLINE: usize = 8;
+const DENSE: usize = 72;
 
 /// For each slot, the last position that something follows.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Clock {
-    low: Vec<u64>,
+    low: [u64; INLINE],
+    /// Empty only if `high` is.
+    middle: Vec<u64>,
     high: Tree,
 }
 
 impl Clock {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, slot: Slot) -> u64 {
-        match self.low.get(slot.index()) {
+        if slot.index() < INLINE {
+            return self.low[slot.index()];
+        }
+        match self.middle.get(slot.index() - INLINE) {
             Some(&position) => position,
-            None if self.high.is_empty() => 0,
             None => self.high.get(slot.index()),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn covers(&self, point: Point) -> bool {
         self.get(point.slot()) >= point.position()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn raise(&mut self, point: Point) {
         match self.low.get_mut(point.slot().index()) {
+            Some(known) => *known = point.position().max(*known),
+            None => self.raise_far(point),
+        }
+    }
+
+    #[inline(never)]
+    fn raise_far(&mut self, point: Point) {
+        match self.middle.get_mut(point.slot().index() - INLINE) {
             Some(known) => *known = point.position().max(*known),
             None => self.extend_to(point),
         }
@@ -81,38 +94,49 @@ impl Clock {
 
     #[cold]
     fn extend_to(&mut self, point: Point) {
-        if point.slot().index() >= DENSE {
-            return self.high.raise(point.slot().index(), point.position());
+        let index = point.slot().index();
+        if index >= DENSE {
+            self.middle.resize(self.middle.len().max(1), 0);
+            return self.high.raise(index, point.position());
         }
-        self.low.resize(point.slot().index(), 0);
-        self.low.push(point.position());
+        self.middle.resize(index - INLINE, 0);
+        self.middle.push(point.position());
     }
 
     #[inline]
     pub(super) fn join(&mut self, other: &Self) {
-        if self.low.len() < other.low.len() {
-            self.low.resize(other.low.len(), 0);
-        }
-        for (ours, &theirs) in self.low.iter_mut().zip(&other.low) {
-            *ours = theirs.max(*ours);
-        }
-        if !other.high.is_empty() {
-            self.high.join(&other.high);
+        raise_each(&mut self.low, &other.low);
+        if !other.middle.is_empty() {
+            self.middle.resize(self.middle.len().max(other.middle.len()), 0);
+            raise_each(&mut self.middle, &other.middle);
+            if !other.high.is_empty() {
+                self.high.join(&other.high);
+            }
         }
     }
 
     /// Copies `other` into the storage that this clock has already.
     #[inline]
     pub(super) fn assign(&mut self, other: &Self) {
-        self.low.clone_from(&other.low);
-        if !(self.high.is_empty() && other.high.is_empty()) {
+        self.low = other.low;
+        if !(self.middle.is_empty() && other.middle.is_empty()) {
+            self.middle.clone_from(&other.middle);
             self.high.clone_from(&other.high);
         }
     }
 
     pub fn points(&self) -> impl Iterator<Item = Point> {
-        let all = self.low.iter().copied().enumerate().chain(self.high.positions());
-        all.map(|(index, position)| Slot(index as u16).at(position))
+        let all = self.low.iter().chain(&self.middle).copied().enumerate().chain(self.high.positions());
+        all.filter(|&(_, position)| position > 0).map(|(index, position)| Slot(index as u16).at(position))
+    }
+}
+
+#[inline(always)]
+fn raise_each(ours: &mut [u64], theirs: &[u64]) {
+    for (ours, &theirs) in ours.iter_mut().zip(theirs) {
+        // Positions are far below 2^63. Unlike `max`, this is vectorised on every x86-64 processor.
+        let ahead = theirs.wrapping_sub(*ours) as i64;
+        *ours += (ahead & !(ahead >> 63)) as u64;
     }
 }
 
@@ -149,9 +173,7 @@ impl Frontier {
 
     #[inline]
     pub fn join(&mut self, other: &Self) {
-        for (ours, &theirs) in self.near.iter_mut().zip(&other.near) {
-            *ours = theirs.max(*ours);
-        }
+        raise_each(&mut self.near, &other.near);
         if let Some(far) = &other.far {
             far.iter().for_each(|&point| self.add_far(point));
         }
@@ -200,7 +222,9 @@ impl Frontier {
             visit(Slot(index as u16).at(self.near[index]));
         }
         if let Some(far) = &self.far {
-            far.iter().copied().for_each(visit);
+            for &point in far.iter() {
+                visit(point);
+            }
         }
     }
 

@@ -40,7 +40,10 @@ impl Uses {
     fn conflicts(&self, writes: bool, follow: &mut impl FnMut(Point, Hazard)) {
         if writes {
             follow(self.write, Hazard::WriteAfterWrite);
-            self.reads.visit(|read| follow(read, Hazard::WriteAfterRead));
+            self.reads.visit(
+                #[inline(always)]
+                |read| follow(read, Hazard::WriteAfterRead),
+            );
         } else {
             follow(self.write, Hazard::ReadAfterWrite);
         }

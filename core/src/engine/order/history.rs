@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Order;
-use super::clock::{Clock, Frontier, Point, Slot};
+use super::clock::{Clock, Frontier, Point};
 use super::deps::{Deps, Why};
 use super::hazards::{Hazard, Hazards, Touch};
 use crate::backend::{BufferKey, Use};
@@ -51,12 +51,13 @@ impl<'a> Follower<'a> {
     }
 }
 
-/// The streams whose uses are among a buffer's hazards.
+/// The streams whose uses are among a buffer's hazards: one, by its slot, or else none or several.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Users {
-    None,
-    One(Slot),
-    Several,
+struct Users(u16);
+
+impl Users {
+    const NONE: Self = Self(u16::MAX);
+    const SEVERAL: Self = Self(u16::MAX - 1);
 }
 
 pub(crate) struct History {
@@ -79,7 +80,7 @@ pub(crate) struct History {
 impl History {
     #[inline]
     pub fn new(device: u32, bytes: usize, whole_object: bool) -> Self {
-        let (hazards, users) = (Hazards::default(), Users::None);
+        let (hazards, users) = (Hazards::default(), Users::NONE);
         Self {
             hazards,
             bytes,
@@ -126,7 +127,7 @@ impl History {
         let (slot, writes) = (follower.point.slot(), used.mode.writes());
         self.used_remotely |= self.device != follower.device;
         let touch = Touch { by: follower.point, writes, remote: self.used_remotely };
-        let alone = self.users == Users::One(slot);
+        let alone = self.users == Users(slot.0);
         if !self.plain || used.region.len != self.bytes {
             if !self.track_slowly(used, touch, if self.plain { None } else { inherited() }, follower) {
                 return;
@@ -137,8 +138,8 @@ impl History {
             self.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
         }
         if !alone {
-            let first = self.users == Users::None;
-            self.users = if first { Users::One(slot) } else { Users::Several };
+            let first = self.users == Users::NONE;
+            self.users = if first { Users(slot.0) } else { Users::SEVERAL };
             follower.tracked.shared_write |= writes & !first;
         }
     }

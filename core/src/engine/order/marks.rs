@@ -193,7 +193,11 @@ impl Order {
         {
             // By hand, because `remove` costs more in finding how to move so few than in moving them.
             let marks = &mut self.streams[slot.index()].marks;
-            (index..index + RECENT).for_each(|at| marks[at] = marks[at + 1]);
+            let (front, back) = marks.as_mut_slices();
+            match if back.is_empty() { front } else { back }.last_chunk_mut::<{ RECENT + 1 }>() {
+                Some(last) => last.copy_within(1.., 0),
+                None => (index..index + RECENT).for_each(|at| marks[at] = marks[at + 1]),
+            }
             marks.pop_back();
             self.release(key);
         }
@@ -268,7 +272,13 @@ impl Order {
 
     /// The unfinished work whose end a mark's end proves.
     pub fn proven_by(&self, pin: &Pin) -> SmallVec<[Point; 8]> {
-        self.marks[pin.key].clock.points().filter(|&point| !self.is_finished(point)).collect()
+        let mut proven = SmallVec::new();
+        self.marks[pin.key]
+            .clock
+            .points()
+            .filter(|&point| !self.is_finished(point))
+            .for_each(|point| proven.push(point));
+        proven
     }
 
     /// Everything up to an unfinished `point` on its stream has finished.

@@ -191,7 +191,7 @@ impl Order {
         self.is_issued(point) && !self.is_finished(point)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn in_flight(&self, slot: Slot) -> u64 {
         self.streams[slot.index()].issued - self.finished.get(slot)
     }
@@ -217,7 +217,7 @@ impl Order {
     }
 
     /// Whether the driver may be given another operation on this stream.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self, slot: Slot) -> bool {
         let (stream, in_flight) = (&self.streams[slot.index()], self.in_flight(slot));
         in_flight < self.settings.max_in_flight
@@ -228,6 +228,15 @@ impl Order {
     pub fn over_limit(&self, slot: Slot) -> Option<Point> {
         let excess = self.in_flight(slot).saturating_sub(self.settings.max_in_flight);
         (!self.has_room(slot)).then(|| slot.at(self.finished.get(slot) + excess + 1))
+    }
+
+    /// If the driver's queue is what is full, the operation whose end would free a quarter of it. A submitter that waits
+    /// for that need not ask again after each operation.
+    pub fn quarter_of_queue(&self, slot: Slot) -> Option<Point> {
+        let in_flight = self.in_flight(slot);
+        let is_full = !self.has_room(slot) && in_flight < self.settings.max_in_flight;
+        (is_full && self.blocking().next().is_none())
+            .then(|| slot.at(self.finished.get(slot) + in_flight.div_ceil(4)))
     }
 
     pub fn max_in_flight(&self) -> u64 {
@@ -242,8 +251,15 @@ impl Order {
 
     #[inline]
     pub fn follows_all(&self, slot: Slot, points: &Frontier) -> bool {
+        if points.is_empty() {
+            return true;
+        }
         let mut all = true;
-        points.visit(|point| all &= point.position() == 0 || self.follows(slot, point));
+        let clock = &self.streams[slot.index()].clock;
+        points.visit(
+            #[inline(always)]
+            |point| all &= clock.covers(point) || self.finished.covers(point) || point.slot() == slot,
+        );
         all
     }
 

@@ -25,6 +25,8 @@ impl Tree {
         self.0.is_none()
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn get(&self, slot: usize) -> u64 {
         let (mut tree, mut shift) = (self, ROOT_SHIFT);
         loop {

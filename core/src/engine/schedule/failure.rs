@@ -82,6 +82,7 @@ impl Schedule {
         !self.failures.any && self.failures.lost.len() == 1
     }
 
+    #[inline]
     pub fn check_device(&self, device: u32) -> Result<()> {
         match self.failures.lost.get(device as usize) {
             Some(None) => Ok(()),

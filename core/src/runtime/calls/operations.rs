@@ -9,6 +9,7 @@ use crate::engine::{Label, ObjectKey, Task};
 use crate::runtime::capture::{self, GraphParts};
 use crate::runtime::payload::{BorrowedLaunch, Payload};
 use crate::runtime::root::Core;
+use crate::runtime::state::Locked;
 use crate::runtime::submission::{Receipt, Submission};
 use crate::runtime::{captured, kernels, settle, submit};
 use crate::{Kernel, Result};
@@ -24,31 +25,22 @@ impl Core {
 
     #[inline(always)]
     pub fn launch(&self, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Receipt> {
-        let (kernel, device) = (launch.kernel, launch.loaded.device());
-        launch.loaded = match kernel.first_load().get() {
+        let (kernel, device, mut locked) = (launch.kernel, launch.loaded.device(), self.shared().lock()?);
+        let known = match kernel.first_load().get() {
             Some((runtime, loaded)) if *runtime == self.shared().id && loaded.raw.device() == device => {
-                loaded.check(kernel, launch.args, launch.numbers)?
+                Some(loaded)
             }
-            _ => return self.load_and_launch(op, launch),
+            _ => kernels::known(&locked, kernel, device),
         };
-        self.submit(op, launch)
-    }
-
-    #[inline(never)]
-    fn load_and_launch(&self, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Receipt> {
-        let (kernel, device) = (launch.kernel, launch.loaded.device());
-        self.enter(|locked| {
-            if kernels::known(locked, kernel, device).is_none() && kernels::put_off(locked, device) {
-                return submit::submit(
-                    locked,
-                    op,
-                    &mut Task::Unloaded(launch.to_owned(), launch.numbers.to_vec()),
-                );
+        let receipt = match known {
+            Some(loaded) => {
+                launch.loaded = loaded.check(kernel, launch.args, launch.shapes)?;
+                submit::submit(&mut locked, op, launch)
             }
-            launch.loaded =
-                captured::load(locked, kernel, device)?.check(kernel, launch.args, launch.numbers)?;
-            submit::submit(locked, op, launch)
-        })
+            None => load_and_launch(&mut locked, op, launch),
+        };
+        settle::finish_call(locked);
+        receipt
     }
 
     /// Loads a kernel on every device.
@@ -96,4 +88,22 @@ impl Core {
             locked.driver(|driver| driver.elapsed(start, end))?
         })
     }
+}
+
+#[cold]
+fn load_and_launch(
+    locked: &mut Locked<'_>,
+    op: Submission<'_>,
+    launch: &mut BorrowedLaunch<'_>,
+) -> Result<Receipt> {
+    let (kernel, device) = (launch.kernel, launch.loaded.device());
+    if kernels::put_off(locked, device) {
+        return submit::submit_slowly(
+            locked,
+            op,
+            &mut Task::Unloaded(launch.to_owned(), launch.shapes.to_vec()),
+        );
+    }
+    launch.loaded = captured::load(locked, kernel, device)?.check(kernel, launch.args, launch.shapes)?;
+    submit::submit_slowly(locked, op, launch)
 }
