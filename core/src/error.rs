@@ -141,8 +141,16 @@ impl Error {
         }
     }
 
-    /// This cause, as that of a device's loss which the driver has not confirmed.
-    pub(crate) fn as_presumed_loss(&self) -> Self {
+    /// Whether it is the driver's word that a device's work is over.
+    pub(crate) fn proves_loss(&self) -> bool {
+        self.kind() == ErrorKind::DeviceLost && !self.0.0.presumed
+    }
+
+    /// This, as the reason for giving up on a device.
+    pub(crate) fn into_loss(self) -> Self {
+        if matches!(self.kind(), ErrorKind::DeviceLost | ErrorKind::ShutDown) {
+            return self;
+        }
         let (kind, cause) = (ErrorKind::DeviceLost, self.cause().clone());
         Self(Inner(Arc::new(Details { kind, cause, origin: Origin::Unknown, presumed: true })))
     }

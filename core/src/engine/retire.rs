@@ -35,10 +35,22 @@ impl Engine {
 
     /// The host has seen a mark's event finish, and with it all that it follows.
     pub fn mark_finished(&mut self, pin: &Pin) {
-        if self.schedule.loss_of(pin.event.device()) != Some(Loss::Proven) {
-            self.order.proven_by(pin).into_iter().for_each(|point| self.retire(point));
-            self.memory.shed_due_segments(&self.order);
+        match self.schedule.loss_of(pin.event.device()) {
+            None => {
+                for point in self.order.proven_by(pin) {
+                    // A device that has failed may have let its waiters through.
+                    if !self.schedule.is_lost(point.slot()) {
+                        self.retire(point);
+                    }
+                }
+            }
+            // Waits there may never have been sent, so its work ends only when every stream of it has run dry (P13).
+            Some(Loss::Presumed) => {
+                self.order.run_dry(pin.point).into_iter().for_each(|last| self.retire(last))
+            }
+            Some(Loss::Proven) => {}
         }
+        self.memory.shed_due_segments(&self.order);
     }
 
     /// Everything up to `point` on its stream has finished, or is lost for certain.

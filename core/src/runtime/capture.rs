@@ -45,18 +45,22 @@ pub(super) fn capture(
     locked.engine.schedule.check_device(streams[0].1.device())?;
     // All at once, so that two captures cannot each hold a stream that the other needs.
     let places = streams.iter().map(|&(slot, _)| {
-        let label = Label { may_block: true, only_orders: true, ..label.clone() };
+        let label = Label { only_orders: true, ..label.clone() };
         locked.engine.submit_held(slot, label, &[], Constraints::default(), Task::Caller(this_thread())).0
     });
     let places: Vec<_> = places.collect();
     submit::await_turns(locked, &places)?;
     let turns = streams.iter().map(|&(slot, _)| {
         let (claim, held) = locked.engine.schedule.take_front(slot, Turn::Running(this_thread()));
+        // As before work that may block: no event can be recorded here until the capture ends.
+        issue::record_missing_marks(locked, slot, &held.tracked, true);
         (issue::plan_held(locked, &claim, &held), claim, held)
     });
     let turns: Vec<_> = turns.collect();
-    // An event that another thread decided on earlier must not land in the capture.
-    while streams.iter().any(|&(slot, _)| locked.engine.order.is_being_marked(slot)) {
+    // An event, a free or a load that another thread decided on earlier must not land in the capture.
+    while locked.device_waits > 0
+        || streams.iter().any(|&(slot, _)| locked.engine.order.is_being_marked(slot))
+    {
         locked.doze(Some(nap(Duration::ZERO)));
     }
     let parts = record(locked, streams, body);

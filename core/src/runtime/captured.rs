@@ -21,6 +21,9 @@ pub(super) fn own<'a>(locked: &'a mut Locked<'_>) -> &'a mut OpenCapture {
 fn check(capture: &OpenCapture, kind: Kind, extra: &Extra) -> Result<()> {
     let Constraints { after, waits, signals } = &extra.constraints;
     match kind {
+        _ if capture.native && !capture.begun => {
+            Err(capture.failure.clone().expect("only a failure ends it early"))
+        }
         _ if !waits.is_empty() || !signals.is_empty() => Err(refused("a timeline")),
         _ if !after.is_empty() || extra.captured.iter().any(|&(other, _)| other != capture.id) => {
             Err(refused("following an operation outside the capture"))

@@ -49,7 +49,12 @@ pub(super) fn are_held_back(locked: &Locked<'_>) -> bool {
 
 pub(super) fn carry_out(locked: &mut Locked<'_>, chore: Chore) {
     let done = Done::of(&chore);
+    let waits = usize::from(
+        locked.engine.memory.frees_wait() && matches!(chore, Chore::Free(..) | Chore::FreeHost(..)),
+    );
+    locked.device_waits += waits;
     locked.driver_unchecked(|driver| driver.carry_out(chore));
+    locked.device_waits -= waits;
     locked.change_memory(|memory, order| memory.finish_chore(order, done));
 }
 

@@ -14,7 +14,7 @@ use crate::backend::{
 };
 use crate::engine::memory::{Chore, Object};
 use crate::sync::{panicked, unheard_user_code};
-use crate::{Name, Result};
+use crate::{Error, Name, Result};
 
 /// A backend, and the gate that stops calls to it.
 pub(super) struct Link {
@@ -80,7 +80,7 @@ impl<'a> Driver<'a> {
 
     /// For an event that the engine has never heard of.
     pub fn wait_and_destroy(self, event: RawEvent) -> Result<()> {
-        let waited = self.wait(event);
+        let waited = self.wait(event).map_err(Error::into_loss);
         self.check_gate()?;
         self.carry_out(Chore::Destroy(Object::Event(event)));
         waited

@@ -1,5 +1,7 @@
 //! Finds a block for a request: in its pool, or in new memory from the driver.
 
+use std::time::Duration;
+
 use super::chores::{self, Frees};
 use super::request::{Request, Room};
 use super::state::Locked;
@@ -12,6 +14,8 @@ use crate::{ErrorKind, Result};
 
 /// Growth is tried again if another thread freed memory while the driver was refusing, up to this many times.
 const GROWTH_ATTEMPTS: usize = 4;
+/// A dropped runtime tells no other when its memory is freed, so a request that waits looks again this often.
+const ORPHAN_POLL: Duration = Duration::from_millis(10);
 
 /// In order: a block that needs no wait, new memory, a block behind a wait, and new memory again once
 /// idle segments are given back. If there is none, the lock has been held since that was last true.
@@ -54,7 +58,10 @@ pub(super) fn find_or_grow(
                 // The device may be idle, and frees then need not be put off.
                 poll::refresh_found(locked, |engine| engine.order.last_in_flight().collect());
             }
-            locked.reap_orphans(frees == Frees::IfSureToEnd);
+            if locked.reap_orphans(frees == Frees::IfSureToEnd) && matches!(room, Room::Dropped(_)) {
+                let time = locked.shared.executor.now() + ORPHAN_POLL;
+                locked.helpers.set_alarm(time);
+            }
             continue;
         }
         locked.change_memory(|memory, order| rivals.for_each(|pool| _ = memory.shed_segments(order, pool)));

@@ -69,7 +69,7 @@ impl Work for Shared {
         let Ok(mut locked) = self.lock() else { return false };
         shutdown::reap(&mut locked, may_wait);
         let is_closed = locked.phase == Phase::Closed;
-        settle::finish_call(locked);
+        settle::leave_to_helpers(locked);
         is_closed
     }
 }

@@ -30,7 +30,11 @@ pub(super) fn load(locked: &mut Locked<'_>, kernel: &Kernel, device: u32) -> Res
         return Ok(loaded.clone());
     }
     locked.engine.schedule.check_device(device)?;
-    let raw = poll::call_device(locked, device, |backend| backend.load(device, kernel))?;
+    let waits = usize::from(locked.shared.devices[device as usize].loads_wait);
+    locked.device_waits += waits;
+    let raw = poll::call_device(locked, device, |backend| backend.load(device, kernel));
+    locked.device_waits -= waits;
+    let raw = raw?;
     let signature = locked.driver(|driver| driver.parameters(raw))?.map(|all| Arc::new(Signature::new(all)));
     let loaded = Loaded { raw, signature };
     if locked.kernels.len() >= KNOWN_KERNELS {
@@ -60,12 +64,11 @@ pub(super) fn put_off(locked: &mut Locked<'_>, device: u32) -> bool {
 
 /// Whether a helper should make the loads that were put off.
 pub(super) fn may_load(locked: &mut Locked<'_>) -> bool {
-    let Some(time) = locked.helpers.loads_after() else { return true };
-    let may = !could_stall(locked) || time <= locked.shared.executor.now();
-    if may {
+    let now = locked.shared.executor.now();
+    if locked.helpers.loads_after().is_some_and(|time| time <= now || !could_stall(locked)) {
         locked.helpers.allow_loads();
     }
-    may
+    locked.helpers.loads_after().is_none() && locked.captures.is_empty()
 }
 
 /// Loads the kernel of a launch that was held for that, and has its turn now.

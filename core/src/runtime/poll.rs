@@ -20,7 +20,7 @@ pub(super) enum Precision {
 /// Gives up on a device after an error from its driver. Only `DeviceLost` proves that its work is over (P13).
 #[cold]
 pub(super) fn lose(locked: &mut Locked<'_>, device: u32, error: Error) {
-    if error.kind() == ErrorKind::DeviceLost {
+    if error.proves_loss() {
         locked.engine.lose_device(device, Loss::Proven, error.clone());
         let devices = &locked.shared.devices;
         // Each of the others has yet to say that its own work is over.
@@ -28,12 +28,7 @@ pub(super) fn lose(locked: &mut Locked<'_>, device: u32, error: Error) {
             locked.engine.lose_device(other, Loss::Presumed, error.clone());
         }
     } else if locked.engine.schedule.loss_of(device).is_none() {
-        let is_exit = error.kind() == ErrorKind::ShutDown;
-        locked.engine.lose_device(
-            device,
-            Loss::Presumed,
-            if is_exit { error } else { error.as_presumed_loss() },
-        );
+        locked.engine.lose_device(device, Loss::Presumed, error.into_loss());
     } else {
         locked.refusals += 1;
         locked.engine.schedule.keep_cause(&error);
@@ -84,8 +79,7 @@ pub(super) fn mark_if_issued(locked: &mut Locked<'_>, point: Point) {
 pub(super) fn refresh(locked: &mut Locked<'_>, points: &[Point]) {
     let mut polled = None;
     for &point in points {
-        let order = &locked.engine.order;
-        if order.is_issued(point) && !order.is_finished(point) && polled != Some(point) {
+        if locked.engine.order.is_in_flight(point) && polled != Some(point) {
             mark_if_issued(locked, point);
             poll(locked, point.slot(), Precision::Exact);
             polled = Some(point);

@@ -25,6 +25,14 @@ pub(super) fn finish_drop(mut locked: Locked<'_>) {
     locked.unlock();
 }
 
+/// Ends a visit to a dropped runtime. Its frees could wait for the caller's own work, so the caller makes none.
+pub(super) fn leave_to_helpers(mut locked: Locked<'_>) {
+    spawn::ensure_helper(&mut locked);
+    let shared = locked.shared;
+    locked.unlock();
+    shared.executor.end_call(&*shared.work());
+}
+
 #[inline(never)]
 fn attend_and_unlock(mut locked: Locked<'_>) {
     // Nothing of this may land in a capture.

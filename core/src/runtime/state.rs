@@ -52,6 +52,8 @@ pub(super) struct State {
     pub trace: Option<Box<Timeline>>,
     /// Threads that are blocked in the driver until an operation ends.
     pub blocked: usize,
+    /// Frees and loads in progress that may wait for a whole device.
+    pub device_waits: usize,
     /// How often a device that is only presumed lost has failed a call.
     pub refusals: u64,
     /// Threads that are in the driver, or are copying to or from its staging memory.
@@ -105,6 +107,7 @@ impl Shared {
             trace: None,
             blocked: 0,
             refusals: 0,
+            device_waits: 0,
             calls: 0,
             calls_awaited: false,
             sleepers: 0,
@@ -125,11 +128,9 @@ impl Shared {
         Ok(Locked { shared: self, guard: Some(self.state.lock()) })
     }
 
-    /// Shuts down the dropped runtimes whose work has finished. Never waits for one.
-    pub fn reap_orphans(&self, may_wait: bool) {
-        if !sync::in_user_code() {
-            self.executor.reap(may_wait);
-        }
+    /// Shuts down the dropped runtimes whose work has finished. Never waits for one. Says if any is left.
+    pub fn reap_orphans(&self, may_wait: bool) -> bool {
+        !sync::in_user_code() && self.executor.reap(may_wait)
     }
 
     pub fn work(&self) -> Arc<dyn Work> {
@@ -230,6 +231,7 @@ impl<'a> Locked<'a> {
         self.engine.has_background_work()
             || schedule.has_ready(order, Share::Left)
             || self.helpers.must_close()
+            || self.helpers.alarm().is_some()
     }
 
     pub fn helpers_may_leave(&self) -> bool {
@@ -260,9 +262,9 @@ impl<'a> Locked<'a> {
     }
 
     /// As `Shared::reap_orphans`. Their frees would wait for this runtime's work too.
-    pub fn reap_orphans(&mut self, may_wait: bool) {
+    pub fn reap_orphans(&mut self, may_wait: bool) -> bool {
         let (shared, may_wait) = (self.shared, may_wait && self.engine.order.blocking().next().is_none());
-        self.unlocked(|| shared.reap_orphans(may_wait));
+        self.unlocked(|| shared.reap_orphans(may_wait))
     }
 
     #[inline(always)]

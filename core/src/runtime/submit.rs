@@ -13,7 +13,7 @@ use super::submission::{Receipt, Status, Submission};
 use super::wait::{self, Patience};
 use crate::backend::Use;
 use crate::engine::order::{Point, Slot, Tracked};
-use crate::engine::schedule::{Held, Turn};
+use crate::engine::schedule::{Held, Share, Turn};
 use crate::engine::{Constraints, Engine, Kind, Label, Outcome, Submitted, Task};
 use crate::sync::{in_user_code, this_thread};
 use crate::{Error, Result};
@@ -184,6 +184,8 @@ pub(super) fn await_turns(locked: &mut Locked<'_>, points: &[Point]) -> Result<(
         wants.points.extend(points.iter().copied().filter(|&point| !schedule.is_reserved_for(order, point)));
         wants.points.is_empty().then_some(())
     });
+    // The thread is about to run user code, which may wait for what it has made ready.
+    while waited.is_ok() && issue::issue_ready(locked, Share::Own(this_thread())) {}
     waited.inspect_err(|error| {
         for &point in points {
             locked.change_schedule(|schedule, order| schedule.supply(order, point, Err(error.clone())));

@@ -42,6 +42,8 @@ pub(super) struct Stream {
     pub marks: VecDeque<(u64, MarkKey)>,
     /// The last position that has an event, or has finished.
     pub marked: u64,
+    /// Where the device is presumed lost, the last position whose own event has finished.
+    ended: u64,
     /// Operations since a consumer last had to wait for more than it needed.
     pub since_overwait: u64,
     /// Threads that are recording an event here without holding the turn.
@@ -64,6 +66,7 @@ impl Stream {
             clock: Clock::default(),
             marks: VecDeque::new(),
             marked: position,
+            ended: position,
             since_overwait: 0,
             recorders: 0,
             extra_entries: 0,
@@ -187,8 +190,20 @@ impl Order {
         self.finished.covers(point)
     }
 
+    /// Whether the driver has it, and its end has not been seen.
     pub fn is_in_flight(&self, point: Point) -> bool {
-        self.is_issued(point) && !self.is_finished(point)
+        self.is_issued(point)
+            && !self.is_finished(point)
+            && self.streams[point.slot().index()].ended < point.position()
+    }
+
+    /// Notes the end of a stream's work up to `point`. If that leaves none on its device, returns each stream's last.
+    pub fn run_dry(&mut self, point: Point) -> Vec<Point> {
+        let stream = &mut self.streams[point.slot().index()];
+        stream.ended = stream.ended.max(point.position());
+        let slots = self.slots().filter(|&slot| self.device_of(slot) == self.device_of(point.slot()));
+        let last: Vec<_> = slots.map(|slot| self.last_issued(slot)).collect();
+        if last.iter().any(|&last| self.is_in_flight(last)) { Vec::new() } else { last }
     }
 
     #[inline(always)]

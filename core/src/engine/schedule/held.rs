@@ -33,7 +33,7 @@ pub(crate) enum Share<'a> {
     Own(ThreadToken),
     /// Those too that stand in the way of these operations.
     Needed(ThreadToken, &'a [Point]),
-    /// Those that their own threads may never come back for.
+    /// Those that their own threads may never come back for, and all while a future or a callback could need one.
     Left,
 }
 
@@ -218,7 +218,7 @@ impl Schedule {
                     .find(|&slot| self.turn(slot) == Turn::Ready)?;
                 find(&|ready| ready.slot == first)
             }),
-            Share::Left => find(&|ready| ready.left),
+            Share::Left => find(&|ready| ready.left || self.has_background_work()),
         }
     }
 

@@ -61,7 +61,7 @@ impl Core {
         let mut locked = self.shared().lock()?;
         let result = shutdown::shut_down(&mut locked, timeout);
         settle::finish_call(locked);
-        result.map(|()| self.shared().reap_orphans(true))
+        result.map(|()| _ = self.shared().reap_orphans(true))
     }
 
     pub fn stats(&self) -> Stats {

@@ -92,8 +92,8 @@ pub(super) trait Executor: Send + Sync {
     /// Keeps a runtime for good, since its driver is out of reach.
     fn leak(&self, orphan: Arc<dyn Work>);
 
-    /// Shuts down the dropped runtimes whose work has finished.
-    fn reap(&self, may_wait: bool);
+    /// Shuts down the dropped runtimes whose work has finished. Says if any is left.
+    fn reap(&self, may_wait: bool) -> bool;
 
     /// Whether the engine's invariants are checked after each step.
     fn audits(&self) -> bool;

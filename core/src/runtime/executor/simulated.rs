@@ -273,7 +273,7 @@ impl Executor for Simulated {
         }
     }
 
-    fn reap(&self, may_wait: bool) {
+    fn reap(&self, may_wait: bool) -> bool {
         system::reap(may_wait);
         let is_ours =
             |(gate, _): &mut (ExitGate, _)| self.backend.exit_gate().is_some_and(|ours| ours.is(gate));
@@ -281,7 +281,9 @@ impl Executor for Simulated {
             && !orphan.reap(may_wait)
         {
             self.adopt(orphan);
+            return true;
         }
+        false
     }
 
     fn audits(&self) -> bool {

@@ -95,8 +95,8 @@ impl Executor for System {
         }
     }
 
-    fn reap(&self, may_wait: bool) {
-        reap(may_wait);
+    fn reap(&self, may_wait: bool) -> bool {
+        reap(may_wait)
     }
 
     fn audits(&self) -> bool {
@@ -104,11 +104,15 @@ impl Executor for System {
     }
 }
 
-pub(super) fn reap(may_wait: bool) {
+pub(super) fn reap(may_wait: bool) -> bool {
     // In a forked child the lock may be held for ever.
-    let Ok(mut orphans) = ORPHANS.try_lock().map(|mut orphans| std::mem::take(&mut *orphans)) else { return };
+    let Ok(mut orphans) = ORPHANS.try_lock().map(|mut orphans| std::mem::take(&mut *orphans)) else {
+        return true;
+    };
     orphans.retain(|orphan| !orphan.reap(may_wait));
-    if !orphans.is_empty() {
+    let any_left = !orphans.is_empty();
+    if any_left {
         ORPHANS.lock().unwrap_or_else(PoisonError::into_inner).extend(orphans);
     }
+    any_left
 }

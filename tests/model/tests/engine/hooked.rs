@@ -15,6 +15,8 @@ pub enum Call {
     /// An event with no work before it.
     Record,
     Query,
+    /// Any command.
+    Submit,
 }
 
 type Hook = (Call, Box<dyn FnOnce(&Hooked) -> Result<()> + Send>);
@@ -84,6 +86,7 @@ unsafe impl Backend for Hooked {
     }
 
     unsafe fn submit(&self, command: Command<'_>) -> Result<Option<RawEvent>> {
+        self.begin(Call::Submit)?;
         match command.work {
             Work::Upload { .. } => self.begin(Call::Upload)?,
             Work::Nothing if command.waits.is_empty() => self.begin(Call::Record)?,

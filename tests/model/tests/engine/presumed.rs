@@ -9,7 +9,7 @@ use tidelock::{ErrorKind, Runtime};
 use tidelock_sim::{Schedule, Sim};
 
 use crate::hooked::{Call, Hooked};
-use crate::{assert_clean, streams};
+use crate::{assert_clean, streams, touch};
 
 fn hooked() -> (Hooked, Runtime) {
     let backend = Hooked::over(Sim::builder(1).schedule(Schedule::Lazy).single_threaded(true).build());
@@ -54,6 +54,29 @@ fn p13_memory_outlives_a_presumed_loss() {
         assert_eq!((backend.sim.driver().counts().live_allocations, released.load(SeqCst)), (0, true));
         assert_clean(&backend.sim);
     }
+}
+
+/// The writer's wait for the reader never reaches the driver, so the end of the writer's stream proves nothing.
+#[test]
+fn a_wait_that_was_refused_vouches_for_nothing() {
+    let (backend, runtime) = hooked();
+    let [reader, writer] = streams(&runtime);
+    let x = reader.alloc::<u32>(1).unwrap();
+    let mut stall = None;
+    reader
+        .op("stall")
+        .run(|context| backend.sim.stall(context.raw_stream()).map(|made| stall = Some(made)))
+        .unwrap();
+    touch(reader.op("read"), &[x.read()]).is_done().unwrap();
+    backend.refuse_all(Call::Submit, ErrorKind::Driver);
+    assert!(writer.fill(&x, 1).unwrap().wait().is_err());
+    backend.before(Call::Submit, |_| Ok(()));
+    drop(x);
+    assert_eq!(runtime.trim().unwrap(), 0);
+    assert_eq!(runtime.shutdown(Duration::from_secs(1)).unwrap_err().kind(), ErrorKind::Timeout);
+    drop(stall);
+    runtime.shutdown(Duration::MAX).unwrap();
+    assert_clean(&backend.sim);
 }
 
 #[test]

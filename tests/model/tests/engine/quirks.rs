@@ -99,6 +99,44 @@ fn a_kernel_is_loaded_outside_the_drivers_capture() {
 }
 
 #[test]
+fn a_capture_that_has_ended_holds_no_free_back() {
+    let sim = awkward(Quirk::WaitingFrees);
+    let runtime =
+        Runtime::builder(sim).pool(PoolOptions::new().pass_through(true).budget(1024)).build().unwrap();
+    let [stream] = streams(&runtime);
+    touch(stream.op("long"), &[]);
+    runtime.capture("graph", &[&stream], || Ok(())).unwrap();
+    (0..2).for_each(|_| drop(stream.alloc::<u8>(1024).unwrap()));
+}
+
+#[test]
+fn nothing_runs_for_real_after_a_capture_has_failed_to_begin_again() {
+    let sim = awkward(Quirk::LazyLoading);
+    let runtime = Runtime::new(sim.clone());
+    let [stream] = streams(&runtime);
+    let x = stream.alloc::<u8>(1).unwrap();
+    let graph = runtime.capture("graph", &[&stream], || {
+        // Waiting for a captured stream ruins the capture, so it cannot be ended for the load.
+        assert!(sim.driver().sync_device(0).is_err());
+        // SAFETY: The kernel has no body.
+        assert!(unsafe { stream.launch(&Kernel::new("new"), Grid::linear(1), ()) }.is_err());
+        stream.fill(&x, 1).map(drop)
+    });
+    assert!(graph.is_err() && sim.driver().counts().fills == 0);
+}
+
+#[test]
+fn a_request_that_waits_gets_the_memory_of_a_dropped_runtime() {
+    let sim =
+        Sim::builder(0).strict(true).capacity(1 << 20).schedule(Schedule::Lazy).single_threaded(true).build();
+    let [dropped, runtime] = [(); 2].map(|()| Runtime::new(sim.clone()));
+    let ([theirs], [ours]) = (streams(&dropped), streams(&runtime));
+    theirs.fill(&theirs.alloc::<u8>(1 << 20).unwrap(), 1).unwrap();
+    drop((theirs, dropped));
+    ours.alloc_timeout::<u8>(1 << 20, Duration::from_secs(3600)).unwrap();
+}
+
+#[test]
 fn idle_memory_goes_back_to_a_driver_that_runs_out_at_first_use() {
     const MIB: usize = 1 << 20;
     let sim = Sim::builder(1).profile(Profile::OpenCl).quirks(&[Quirk::LazyAllocation]).capacity(64 * MIB);
