@@ -77,6 +77,9 @@ fn grow(locked: &mut Locked<'_>, request: Request, ticket: Option<Ticket>) -> Re
     let Request { pool, bytes, .. } = request;
     for _ in 0..GROWTH_ATTEMPTS {
         locked.check_open()?;
+        if let Some(block) = locked.change_memory(|memory, order| memory.take_back(order, pool, bytes)) {
+            return Ok(Some(block));
+        }
         let frees = locked.engine.memory.pool(pool).frees();
         for size in locked.engine.memory.pool(pool).growth_sizes(bytes, ticket) {
             // Another thread may have taken the rest of the budget while the driver refused a larger size.

@@ -121,6 +121,20 @@ impl Memory {
         bytes
     }
 
+    /// Takes a block for `bytes` from a segment whose free was put off. Waiting requests may be counting on that free.
+    pub fn take_back(&mut self, order: &Order, key: PoolKey, bytes: usize) -> Option<BlockKey> {
+        let pool = &mut self.pools[key];
+        let fits = |(index, chore): (usize, &Chore)| match *chore {
+            Chore::Free(of, memory, size) if of == key && size >= bytes => Some((index, memory, size)),
+            _ => None,
+        };
+        let found = self.waiting_chores.iter().enumerate().find_map(fits);
+        let (index, memory, size) = found.filter(|_| pool.splits() && !pool.has_waiters())?;
+        self.waiting_chores.swap_remove(index);
+        let growth = pool.keep(size);
+        self.finish_growth(order, key, growth, Some(memory), bytes)
+    }
+
     pub fn shed_device(&mut self, order: &Order, device: u32) {
         let own: Vec<_> =
             self.pools().filter(|(_, pool)| pool.device() == device).map(|(key, _)| key).collect();

@@ -85,6 +85,22 @@ fn a_put_off_free_is_made_without_a_further_request() {
 }
 
 #[test]
+fn trimmed_memory_is_used_again_until_it_can_be_freed() {
+    let sim = awkward(Quirk::WaitingFrees);
+    let runtime = Runtime::builder(sim.clone()).pool(PoolOptions::new().budget(4096)).build().unwrap();
+    let [stream] = streams(&runtime);
+    drop(stream.alloc::<u8>(1).unwrap());
+    let _stall = block(&stream).unwrap();
+    assert_eq!(runtime.trim().unwrap(), 4096);
+    let _both = [16, 3840].map(|len| stream.try_alloc::<u8>(len).unwrap());
+    let stats = runtime.memory_stats(0).unwrap();
+    assert_eq!(
+        (stats.reserved_bytes, stats.driver_allocations, sim.driver().counts().allocations),
+        (4096, 1, 1)
+    );
+}
+
+#[test]
 fn a_kernel_is_loaded_outside_the_drivers_capture() {
     let sim = awkward(Quirk::LazyLoading);
     let runtime = Runtime::new(sim.clone());

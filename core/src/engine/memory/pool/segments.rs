@@ -75,6 +75,14 @@ impl Pool {
         self.stats.reserved_bytes -= bytes;
     }
 
+    /// Turns a segment that was shed, and is not with the driver yet, into a growth.
+    pub fn keep(&mut self, bytes: usize) -> Growth {
+        self.shrinking -= bytes;
+        self.stats.reserved_bytes -= bytes;
+        self.stats.driver_allocations -= 1;
+        self.begin_growth(bytes)
+    }
+
     /// Whether the driver is allocating or freeing for this pool now.
     pub fn is_changing(&self) -> bool {
         self.growing + self.shrinking > 0
