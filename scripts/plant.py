@@ -102,7 +102,7 @@ FAULTS = [
      "streaming::a_cyclic_pass_keeps_most_of_the_pool_and_hides_the_shorter_of_copy_and_compute",
      [("engine/memory/eviction.rs", "self.entries[key].used_at < incoming.last_use", "true")]),
     ("residency: held work is not waited for", "conformance",
-     "sim::residency::streaming_waits_for_held_work_that_needs_no_signal",
+     "standin::residency::streaming_waits_for_held_work_that_needs_no_signal",
      [("runtime/evict.rs", "!holders.is_empty() ||", "")]),
     ("residency: a last write-back holds up the others", "conformance",
      "sim::residency::a_dropped_resident_with_a_held_write_holds_up_no_other",

@@ -24,8 +24,7 @@ pub(super) fn run(locked: &mut Locked<'_>, frees: Frees) -> bool {
     // A free would also spoil a capture (C56).
     while locked.captures.is_empty()
         && locked.check_running().is_ok()
-        && let frees_too = locked.engine.memory.has_waiting_chores()
-        && may_free(locked, frees)
+        && let frees_too = (locked.engine.memory.has_waiting_chores() && may_free(locked, frees))
         && let Some(chore) = locked.engine.memory.take_chore(frees_too)
     {
         carry_out(locked, chore);

@@ -168,20 +168,24 @@ fn a_sticky_error_ends_every_device(fixture: &Fixture) -> Outcome {
 
 /// A full queue keeps one launch inside the driver while another thread makes the second.
 fn launches_of_one_graph_take_turns(fixture: &Fixture) -> Outcome {
-    let runtime = fixture.runtime_with(|builder| builder.max_in_flight(4096))?;
-    let (full, free) = (runtime.stream("full")?, runtime.stream("free")?);
-    let graph = runtime.capture("graph", &[&free], || kernels::nothing(free.op("nothing")).map(drop))?;
-    let stall = fixture.stall(&full)?;
-    std::thread::scope(|scope| {
-        let first = scope.spawn(|| (0..1100).try_for_each(|_| full.launch_graph(&graph).map(drop)));
-        while standin::count("held_up_calls") == 0 && !first.is_finished() {
-            std::thread::yield_now();
-        }
-        let second = scope.spawn(|| free.launch_graph(&graph)?.wait());
-        std::thread::sleep(Duration::from_millis(50));
-        stall.release();
-        first.join().unwrap().and(second.join().unwrap())
-    })?;
-    assert_ne!(standin::count("held_up_calls"), 0, "the queue never filled");
+    // Launches and events alternate, so with one of these leads it is a launch that finds the queue full.
+    for lead in 0..2 {
+        let runtime = fixture.runtime_with(|builder| builder.max_in_flight(4096).precise(true))?;
+        let (full, free) = (runtime.stream("full")?, runtime.stream("free")?);
+        let graph = runtime.capture("graph", &[&free], || kernels::nothing(free.op("nothing")).map(drop))?;
+        let (stall, held_up) = (fixture.stall(&full)?, standin::count("held_up_calls"));
+        (0..lead).try_for_each(|_| full.op("lead").submit().map(drop))?;
+        std::thread::scope(|scope| {
+            let first = scope.spawn(|| (0..600).try_for_each(|_| full.launch_graph(&graph).map(drop)));
+            while standin::count("held_up_calls") == held_up && !first.is_finished() {
+                std::thread::yield_now();
+            }
+            let second = scope.spawn(|| free.launch_graph(&graph)?.wait());
+            std::thread::sleep(Duration::from_millis(50));
+            stall.release();
+            first.join().unwrap().and(second.join().unwrap())
+        })?;
+        assert_ne!(standin::count("held_up_calls"), held_up, "the queue never filled");
+    }
     Ok(())
 }

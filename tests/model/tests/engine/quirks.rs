@@ -79,7 +79,9 @@ fn a_put_off_free_is_made_without_a_further_request() {
     let [stream] = streams(&runtime);
     drop(stream.alloc::<u8>(1).unwrap());
     let work = touch(stream.op("work"), &[]);
+    drop(runtime.stream("short-lived"));
     assert!(runtime.trim().unwrap() > 0 && sim.driver().counts().frees == 0);
+    assert_eq!(sim.driver().counts().live_streams, 1, "other releases are not put off");
     work.wait().unwrap();
     assert_eq!((sim.driver().counts().frees, sim.driver().counts().held_up_calls), (1, 0));
 }
