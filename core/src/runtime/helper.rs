@@ -13,6 +13,9 @@ use crate::engine::order::Point;
 use crate::engine::schedule::{Share, Wants};
 use crate::sync::{this_thread, unheard_user_code};
 
+/// Two threads that issue one backlog only get in each other's way, so a helper leaves it to a caller for this long.
+const STAND_BACK: Duration = Duration::from_micros(250);
+
 impl Work for Shared {
     fn help(&self, rested: Option<Rest>) -> Option<Rest> {
         let mut locked = self.lock().ok()?;
@@ -24,7 +27,10 @@ impl Work for Shared {
             },
         );
         while !locked.helpers_may_leave() {
-            let epoch = locked.epoch();
+            let (epoch, has_only_held_work) = (locked.epoch(), !locked.has_work_only_for_helpers());
+            if locked.helpers.stand_back(has_only_held_work) {
+                return Some(rest(&mut locked, Vec::new(), since, Some(self.executor.now() + STAND_BACK)));
+            }
             if locked.helpers.take_alarm(self.executor.now()) {
                 locked.engine.memory.changed();
             }
@@ -37,9 +43,7 @@ impl Work for Shared {
                 continue;
             }
             let alarm = locked.helpers.alarm();
-            let rest = locked.plan_rest(Bell::Helpers, points, since, alarm);
-            locked.helpers.set_asleep(true, !rest.points.is_empty());
-            return Some(rest);
+            return Some(rest(&mut locked, points, since, alarm));
         }
         locked.helpers.leave();
         None
@@ -72,6 +76,12 @@ impl Work for Shared {
         settle::leave_to_helpers(locked);
         is_closed
     }
+}
+
+fn rest(locked: &mut Locked<'_>, points: Vec<Point>, since: Duration, until: Option<Duration>) -> Rest {
+    let rest = locked.plan_rest(Bell::Helpers, points, since, until);
+    locked.helpers.set_asleep(true, !rest.points.is_empty());
+    rest
 }
 
 /// Says if there was one. Another helper is free meanwhile, since the job may block.

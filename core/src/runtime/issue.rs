@@ -63,6 +63,7 @@ fn record_marks_from(locked: &mut Locked<'_>, first: Slot, slot: Slot, tracked: 
 /// Issues one held operation that is ready. Says if there was one.
 pub(super) fn issue_ready(locked: &mut Locked<'_>, share: Share<'_>) -> bool {
     let Some((claim, held)) = locked.engine.take_ready(share) else { return false };
+    locked.helpers.note_caller_issued();
     issue_held(locked, claim, held);
     true
 }

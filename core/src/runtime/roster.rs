@@ -15,6 +15,10 @@ pub(super) struct Roster {
     asleep: usize,
     /// One of them is between two polls, so the others need not poll.
     watching: bool,
+    /// A caller has issued held work since a helper last looked.
+    caller_issued: bool,
+    /// One of them will wake by itself, to see whether callers still do.
+    standing_back: bool,
     /// The last handle is gone.
     orphaned: bool,
     /// A helper should try to shut the runtime down.
@@ -59,6 +63,20 @@ impl Roster {
     pub fn set_asleep(&mut self, asleep: bool, watches: bool) {
         self.asleep = if asleep { self.asleep + 1 } else { self.asleep - 1 };
         self.watching = if watches { asleep } else { self.watching };
+    }
+
+    pub fn note_caller_issued(&mut self) {
+        self.caller_issued = true;
+    }
+
+    /// Has the helper that asks stand back, if that is `allowed` and callers are issuing. Says if it should.
+    pub fn stand_back(&mut self, allowed: bool) -> bool {
+        self.standing_back = std::mem::take(&mut self.caller_issued) && allowed;
+        self.standing_back
+    }
+
+    pub fn is_standing_back(&self) -> bool {
+        self.standing_back
     }
 
     pub fn orphan(&mut self) {

@@ -228,10 +228,14 @@ impl<'a> Locked<'a> {
 
     pub fn has_work_for_helpers(&self) -> bool {
         let Engine { order, schedule, .. } = &self.engine;
-        self.engine.has_background_work()
+        self.has_work_only_for_helpers()
+            || schedule.has_throttled_work()
             || schedule.has_ready(order, Share::Left)
-            || self.helpers.must_close()
-            || self.helpers.alarm().is_some()
+    }
+
+    /// Whether there is more for a helper than held work, which callers can issue too.
+    pub fn has_work_only_for_helpers(&self) -> bool {
+        self.engine.has_background_work() || self.helpers.must_close() || self.helpers.alarm().is_some()
     }
 
     pub fn helpers_may_leave(&self) -> bool {
@@ -239,7 +243,14 @@ impl<'a> Locked<'a> {
     }
 
     pub fn rouse_helpers(&self) {
-        if self.helpers.has_sleepers() && (self.helpers_may_leave() || self.has_work_for_helpers()) {
+        let has_work = || {
+            if self.helpers.is_standing_back() {
+                self.has_work_only_for_helpers()
+            } else {
+                self.has_work_for_helpers()
+            }
+        };
+        if self.helpers.has_sleepers() && (self.helpers_may_leave() || has_work()) {
             self.shared.executor.ring(Bell::Helpers, self.helpers_may_leave());
         }
     }

@@ -102,7 +102,7 @@ pub(super) fn admit(locked: &mut Locked<'_>, slot: Slot, mut patience: Patience)
         return Ok(());
     }
     if let Some(point) = locked.engine.order.quarter_of_queue(slot).filter(|_| patience.is_endless()) {
-        wait::until_settled(locked, point)?;
+        wait::block(locked, point);
     }
     wait::until(locked, &mut patience, |state, wants| {
         let Engine { order, schedule, .. } = &state.engine;

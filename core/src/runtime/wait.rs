@@ -13,7 +13,7 @@ use super::state::{Locked, State};
 use super::{issue, poll, spawn};
 use crate::engine::Engine;
 use crate::engine::order::Point;
-use crate::engine::schedule::{Share, Wants};
+use crate::engine::schedule::{Share, Turn, Wants};
 use crate::sync::this_thread;
 use crate::{Error, ErrorKind, Result};
 
@@ -116,6 +116,14 @@ fn step(locked: &mut Locked<'_>, wants: &Wants, patience: &mut Patience) -> Woke
     let (executor, epoch) = (&locked.shared.executor, locked.epoch());
     let points = points_of(&mut locked.engine, wants);
     spawn::ensure_helper(locked);
+    // A poll would find room for a few operations at a time.
+    if let ([point], true) = (&wants.points[..], patience.device_only)
+        && let Some(first) = makes_room_for(&locked.engine, *point)
+        && !needs_issuing(&locked.engine, &points)
+        && let Some(woken) = block(locked, first)
+    {
+        return woken;
+    }
     if wants.memory && chores::run(locked, Frees::IfIdle) || issue_or_poll(locked, &points) {
         return Woken::Again;
     }
@@ -142,8 +150,15 @@ fn step(locked: &mut Locked<'_>, wants: &Wants, patience: &mut Patience) -> Woke
     locked.sleep(Some(&*work), &rest)
 }
 
+/// If an operation is held for want of room, one whose end will make some.
+fn makes_room_for(Engine { order, schedule, .. }: &Engine, point: Point) -> Option<Point> {
+    let first = (!order.is_issued(point)).then(|| schedule.first_in_line(point)).flatten();
+    let throttled = first.filter(|&slot| schedule.turn(slot) == Turn::Throttled);
+    throttled.and_then(|slot| order.quarter_of_queue(slot).or(order.over_limit(slot)))
+}
+
 /// Blocks in the driver until an operation ends, if it has an event.
-fn block(locked: &mut Locked<'_>, point: Point) -> Option<Woken> {
+pub(super) fn block(locked: &mut Locked<'_>, point: Point) -> Option<Woken> {
     let (pin, shared) = (locked.engine.order.pin_marks_for(&[point]).pop()?, locked.shared);
     locked.blocked += 1;
     locked.engine.schedule.leave_ready();

@@ -229,10 +229,14 @@ impl Schedule {
         self.changed();
     }
 
-    /// Whether something must make progress even if no thread waits for it.
+    /// Whether there are futures, callbacks or deferred closures.
     #[inline]
     pub fn has_background_work(&self) -> bool {
-        self.watch.jobs + self.throttled > 0 || self.has_futures()
+        self.watch.jobs > 0 || self.has_futures()
+    }
+
+    pub fn has_throttled_work(&self) -> bool {
+        self.throttled > 0
     }
 
     /// Adds the points whose end would let held work be issued.
