@@ -45,7 +45,7 @@ fn work_behind_a_dropped_export_goes_on_from_another_thread(fixture: &Fixture) -
     let (x, y, (sender, results)) = (filled(&a, 1)?, filled(&b, 0)?, mpsc::channel());
     let export = x.export(&a)?;
     elsewhere(|| drop(export));
-    b.op("follow").read(&x).defer(move |_| Ok(sender.send(()).unwrap()))?;
+    b.op("follow").read(&x).defer(move |_| sender.send(()).map_err(tidelock::Error::other))?;
     results.recv_timeout(AGES)?;
     b.copy(&x, &y)?;
     assert_holds(&b, &y, 1);

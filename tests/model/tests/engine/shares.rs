@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use tidelock::Runtime;
+use tidelock::{Error, Runtime};
 
 use crate::hooked::{Call, Hooked};
 use crate::streams;
@@ -32,9 +32,9 @@ fn a_helper_issues_what_a_stuck_thread_has_left(has_callback: bool) {
     let ((entered, has_entered), (issued, issuer)) = (mpsc::channel(), mpsc::channel());
     let (done, is_done) = mpsc::channel();
     backend.before(Call::Upload, move |this| {
-        this.before(Call::Upload, move |_| Ok(issued.send(std::thread::current()).unwrap()));
+        this.before(Call::Upload, move |_| issued.send(std::thread::current()).map_err(Error::other));
         entered.send(()).unwrap();
-        Ok(is_done.recv().unwrap_or(()))
+        is_done.recv().map_err(Error::other)
     });
     let signaller = std::thread::spawn(move || open.signal(1));
     has_entered.recv().unwrap();
