@@ -125,7 +125,7 @@ FAULTS = [
     ("loom: shutdown does not wait for calls", "loom", "shutdown_against_submit",
      [("runtime/shutdown.rs", "&& state.await_calls()", "")]),
 ]
-QUICK = ["P6:", "P7: a wait", "P9: a failure", "P13:"]
+QUICK = ["P6:", "P9: a failure", "P13:"]
 
 
 def passes(suite, test):
