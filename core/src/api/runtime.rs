@@ -16,7 +16,7 @@ use crate::{
 ///
 /// End it with [`shutdown`](Self::shutdown). One that is merely dropped keeps its memory until its work has
 /// finished and some runtime is next made, synchronized, shut down or short of memory; at exit it is leaked.
-/// On the simulator it just ends, and callbacks that were not yet due never run.
+/// On a simulator that is not strict it just ends, and callbacks that were not yet due never run.
 #[derive(Clone)]
 pub struct Runtime {
     pub(super) core: Arc<Core>,
