@@ -56,9 +56,12 @@ pub fn count_calls<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<u64, E> 
     work().map(|_| count(false))
 }
 
-/// Makes the do-nothing driver take this long over each launch, copy, record and wait.
-pub fn set_call_delay(nanoseconds: u64) {
+/// Runs `work` while the do-nothing driver takes as long over each call as a real one is said to.
+pub fn priced<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: This is its type in the driver.
-    let set = unsafe { function::<extern "C" fn(u64)>("nullcuda_set_delay") };
-    set(nanoseconds);
+    let set = unsafe { function::<extern "C" fn(bool)>("nullcuda_set_priced") };
+    set(true);
+    let result = work();
+    set(false);
+    result
 }

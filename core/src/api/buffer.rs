@@ -87,6 +87,12 @@ impl<T> Buffer<T> {
     /// Where it lies. To touch the bytes, use [`Op::run`](crate::Op::run) or [`export`](Self::export).
     #[inline]
     pub fn region(&self) -> Region {
+        self.handle.core.fix_place(self.handle.key, self.home())
+    }
+
+    /// Where it lies, outside any graph that has it as a temporary.
+    #[inline]
+    pub(super) fn home(&self) -> Region {
         self.handle.region.part(self.start, self.len * size_of::<T>())
     }
 
@@ -158,7 +164,7 @@ impl<T> Buffer<T> {
 
     /// The same bytes as other elements, if they are a whole number of those.
     pub(super) fn cast<U>(&self) -> Option<Buffer<U>> {
-        let (bytes, size) = (self.region().len, size_of::<U>());
+        let (bytes, size) = (self.home().len, size_of::<U>());
         let len = bytes.checked_div(size).filter(|len| len * size == bytes)?;
         Some(Buffer { handle: self.handle.clone(), start: self.start, len, element: PhantomData })
     }
@@ -181,9 +187,9 @@ impl<T> Buffer<T> {
     /// Gives up the only handle to a buffer, to use its bytes as an output of any element type. The bytes are
     /// unchanged, and work that was already submitted still sees the old values.
     pub fn donate<U: Pod>(mut self) -> Result<Buffer<U>, Refused<Self>> {
-        let (bytes, size) = (self.region().len, size_of::<U>());
+        let (bytes, size) = (self.home().len, size_of::<U>());
         let fits =
-            size > 0 && bytes.is_multiple_of(size) && self.region().offset.is_multiple_of(align_of::<U>());
+            size > 0 && bytes.is_multiple_of(size) && self.home().offset.is_multiple_of(align_of::<U>());
         let checked = match fits {
             true => self.check_unique("donate"),
             false => Err(Error::invalid(format!(
@@ -214,6 +220,6 @@ impl<T> Clone for Buffer<T> {
 
 impl<T> fmt::Debug for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Buffer").field("len", &self.len).field("region", &self.region()).finish()
+        f.debug_struct("Buffer").field("len", &self.len).field("region", &self.home()).finish()
     }
 }

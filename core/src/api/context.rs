@@ -22,7 +22,7 @@ impl Context<'_> {
             view.buffer == wanted.buffer && within && (view.mode.writes() || !writes)
         };
         if ours && self.views.iter().any(covers) {
-            return Ok(wanted.region);
+            return Ok(buffer.region());
         }
         let verb = if writes { "writes" } else { "reads" };
         Err(Error::invalid(format!("the operation did not declare that it {verb} this buffer")))

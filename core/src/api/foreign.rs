@@ -63,7 +63,7 @@ impl<T> Buffer<T> {
         let label = Label { may_block: true, only_orders: true, ..Label::new("export") };
         Draft::new(stream, &label).add(&self.read())?;
         let lent = Some(stream.core().export(stream.0.slot, &label, self.read().view())?);
-        Ok(Export { buffer: self.handle.clone(), region: self.region(), stream: stream.clone(), lent })
+        Ok(Export { buffer: self.handle.clone(), region: self.home(), stream: stream.clone(), lent })
     }
 
     /// Gives back the owner of [imported](Stream::import) memory, whose release callback is then not called.

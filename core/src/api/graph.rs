@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::check_same_runtime;
 use crate::name::Quoted;
-use crate::runtime::{Core, GraphParts, Label};
+use crate::runtime::{Allocated, Core, GraphParts, Label, Lanes};
 use crate::{Completion, Error, Name, Op, Result, Runtime, Stream};
 
 /// Work that was captured once and can be launched many times, from [`Runtime::capture`].
@@ -18,13 +18,26 @@ pub struct Graph {
     parts: GraphParts,
 }
 
+/// Memory that the temporaries of several graphs share, from [`Runtime::arena`].
+///
+/// Graphs that share memory are ordered, and so never overlap. Capture the largest first: the rest then need none of their
+/// own. Dropping it leaves each graph what that uses.
+pub struct Arena {
+    core: Arc<Core>,
+    buffers: Vec<Allocated>,
+}
+
 impl Runtime {
     /// Captures the work that `body` submits to `streams`, which are of one device, without running it.
     ///
-    /// Launches, copies, fills and allocations can be captured, and on CUDA so can [`Op::run`]. Transfers,
-    /// timelines, callbacks, host waits and work on other streams are refused on this thread until `body`
-    /// returns; a refusal leaves the capture and the streams usable. Other threads' work on the streams is held
-    /// meanwhile. This first waits until the streams' earlier work has been issued.
+    /// Launches, copies, fills, allocations and transfers with a pinned [`HostBuffer`](crate::HostBuffer) can be captured,
+    /// and on CUDA so can [`Op::run`]. Other transfers, timelines, callbacks, host waits and work on other streams are refused
+    /// on this thread until `body` returns; a refusal leaves the capture and the streams usable. Other threads' work on the
+    /// streams is held meanwhile. This first waits until the streams' earlier work has been issued.
+    ///
+    /// Buffers that `body` allocates, writes and drops are temporaries. They share memory, and keep nothing from one launch to
+    /// the next. One that is live at a closure, or on an adopted stream, shares only if its first use is an
+    /// [`overwrite`](crate::Buffer::overwrite).
     ///
     /// On CUDA the result is a native graph. On OpenCL its commands are issued again at each launch, in order
     /// on the launching stream.
@@ -35,21 +48,54 @@ impl Runtime {
         streams: &[&Stream],
         body: impl FnOnce() -> Result<()>,
     ) -> Result<Graph> {
+        self.arena().capture(name, streams, body)
+    }
+
+    /// Makes an empty arena.
+    pub fn arena(&self) -> Arena {
+        Arena { core: self.core.clone(), buffers: Vec::new() }
+    }
+}
+
+impl Arena {
+    /// As [`Runtime::capture`], with the temporaries in this arena.
+    #[track_caller]
+    pub fn capture(
+        &mut self,
+        name: impl Into<Name>,
+        streams: &[&Stream],
+        body: impl FnOnce() -> Result<()>,
+    ) -> Result<Graph> {
         let label = Label::new(name);
         let device =
             streams.first().ok_or_else(|| Error::invalid("a capture needs at least one stream"))?.device();
-        let mut lanes = Vec::new();
+        let mut lanes = Lanes::default();
         for stream in streams {
             check_same_runtime(&self.core, stream.core(), "stream")?;
             if stream.device() != device {
                 return Err(Error::invalid("the streams of a capture must be on one device"));
             }
-            if !lanes.contains(&(stream.0.slot, stream.0.raw)) {
-                lanes.push((stream.0.slot, stream.0.raw));
+            if !lanes.streams.contains(&(stream.0.slot, stream.0.raw)) {
+                lanes.streams.push((stream.0.slot, stream.0.raw));
             }
+            lanes.has_adopted |= stream.0.is_adopted;
         }
-        let parts = self.core.capture(&label, &lanes, body)?;
+        let parts = self.core.capture(&label, &lanes, &mut self.buffers, body)?;
         Ok(Graph { core: self.core.clone(), name: label.name, device, parts })
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        self.buffers.iter().for_each(|&(key, _)| self.core.release_buffer(key));
+    }
+}
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arena")
+            .field("bytes", &self.buffers.iter().map(|(_, region)| region.len).sum::<usize>())
+            .finish()
     }
 }
 

@@ -109,7 +109,7 @@ impl<T> HostBuffer<T> {
     }
 
     fn bytes(&self) -> HostRegion {
-        self.0.region().on_host().expect("it was made on the host")
+        self.0.home().on_host().expect("it was made on the host")
     }
 
     fn visit(&self, mode: Mode) -> Result<HostAccess<'_>> {

@@ -98,7 +98,7 @@ impl Pool {
                     Quoted(pool.name())
                 )));
             }
-            if resident.proxy.region().len > 0 && seen.insert(*key) {
+            if resident.proxy.home().len > 0 && seen.insert(*key) {
                 wanted.push(Wanted { key: *key, contents: true });
             }
         }

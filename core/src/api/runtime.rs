@@ -70,8 +70,8 @@ impl Runtime {
     /// A new stream, on any device and with any priority.
     pub fn stream_with(&self, name: impl Into<Name>, options: StreamOptions) -> Result<Stream> {
         let name = name.into();
-        let (slot, raw, pool) = self.core.create_stream(&name, options)?;
-        Ok(Stream::new(self.clone(), name, slot, raw, pool))
+        let opened = self.core.create_stream(&name, options)?;
+        Ok(Stream::new(self.clone(), name, opened, false))
     }
 
     /// For backends: takes over a stream that was made elsewhere. `tidelock-gpu` has safe forms of this.
@@ -83,8 +83,8 @@ impl Runtime {
     #[allow(unsafe_code)]
     pub unsafe fn adopt_stream(&self, name: impl Into<Name>, raw: RawStream) -> Result<Stream> {
         let name = name.into();
-        let (slot, raw, pool) = self.core.adopt_stream(&name, raw)?;
-        Ok(Stream::new(self.clone(), name, slot, raw, pool))
+        let opened = self.core.adopt_stream(&name, raw)?;
+        Ok(Stream::new(self.clone(), name, opened, true))
     }
 
     /// Compiles a kernel for every device now, and not at its first launch, where that may stall others.

@@ -30,6 +30,7 @@ pub(super) struct StreamHandle {
     /// A launch needs a closer look if an argument's offset has one of these bits.
     pub unusual_offsets: usize,
     pub pool: PoolKey,
+    pub is_adopted: bool,
     /// For a handle from `with_pool`: the one that closes the stream, and the pool that it keeps open.
     borrowed: Option<(Stream, Pool)>,
 }
@@ -43,10 +44,24 @@ impl Drop for StreamHandle {
 }
 
 impl Stream {
-    pub(super) fn new(runtime: Runtime, name: Name, slot: Slot, raw: RawStream, pool: PoolKey) -> Self {
+    pub(super) fn new(
+        runtime: Runtime,
+        name: Name,
+        (slot, raw, pool): (Slot, RawStream, PoolKey),
+        is_adopted: bool,
+    ) -> Self {
         let device = &runtime.devices()[raw.device() as usize];
         let unusual_offsets = if device.whole_objects { usize::MAX } else { device.argument_alignment - 1 };
-        Self(Arc::new(StreamHandle { runtime, name, slot, raw, unusual_offsets, pool, borrowed: None }))
+        Self(Arc::new(StreamHandle {
+            runtime,
+            name,
+            slot,
+            raw,
+            unusual_offsets,
+            pool,
+            is_adopted,
+            borrowed: None,
+        }))
     }
 
     /// Another handle to the same stream, which allocates from `pool` and not from its device's own.

@@ -77,7 +77,7 @@ impl Draft<'_> {
     }
 
     fn download<T: Pod>(&mut self, from: &Buffer<T>) -> Result<Transfer<Vec<T>>> {
-        let (core, bytes) = (self.stream.core(), from.region().len);
+        let (core, bytes) = (self.stream.core(), from.home().len);
         let finish = Finish::Copy {
             len: from.len(),
             make: zeroed,

@@ -99,7 +99,7 @@ pub enum Work<'a> {
         /// The target.
         to: Host<'a>,
     },
-    /// Launches a graph from [`Backend::end_capture`](super::Backend::end_capture).
+    /// Launches a graph from [`Backend::end_capture`](super::Backend::end_capture) or [`Backend::build_graph`](super::Backend::build_graph).
     Graph(RawGraph),
     /// One or more copies, in any order. None writes what another reads or writes.
     Copies(&'a [Piece]),

@@ -4,6 +4,7 @@ mod access;
 mod command;
 pub(crate) mod context;
 mod exit;
+mod node;
 mod signature;
 
 use std::any::Any;
@@ -16,6 +17,8 @@ pub use command::{Argument, Command, Host, Piece, Record, Work};
 pub use context::Native;
 pub use exit::ExitGate;
 pub(crate) use exit::{Stoppable, exiting};
+pub(crate) use node::NodeWork;
+pub use node::{GraphNodes, Node};
 
 pub use signature::{Number, Parameter, Takes};
 pub(crate) use signature::{Shape, Signature, USUAL_ARGUMENTS};
@@ -136,6 +139,18 @@ pub unsafe trait Backend: Any + Send + Sync {
         Err(unsupported(self.name(), "native graphs"))
     }
 
+    /// Makes a graph that runs `nodes` in order, for launches on `stream` alone. They are as [`DeviceInfo::graph_nodes`]
+    /// allows. A launch of it that is refused must have issued none of them.
+    unsafe fn build_graph(&self, _stream: RawStream, _nodes: &[Node]) -> Result<RawGraph> {
+        Err(unsupported(self.name(), "way to build graphs"))
+    }
+
+    /// Replaces one node of a graph from [`build_graph`](Self::build_graph), for the launches that follow. After an error the
+    /// graph is only released.
+    unsafe fn update_graph(&self, _graph: RawGraph, _index: usize, _node: &Node) -> Result<()> {
+        Err(unsupported(self.name(), "way to change graphs"))
+    }
+
     /// Releases a graph. Launches already submitted still run.
     unsafe fn destroy_graph(&self, _graph: RawGraph) {}
 
@@ -181,6 +196,8 @@ pub struct DeviceInfo {
     pub queue_depth: Option<u32>,
     /// Its loss ends every other device of the backend.
     pub shares_loss: bool,
+    /// What a [`Step`](crate::Step) may put in a graph.
+    pub graph_nodes: GraphNodes,
 }
 
 impl DeviceInfo {
@@ -197,6 +214,7 @@ impl DeviceInfo {
             loads_wait: false,
             queue_depth: None,
             shares_loss: false,
+            graph_nodes: GraphNodes::None,
         }
     }
 }

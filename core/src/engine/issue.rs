@@ -76,9 +76,9 @@ impl Engine {
 
     /// An empty plan for the operation that has the turn. It is filled in where it lies, since it is large to move.
     #[inline(always)]
-    pub fn begin_plan(&mut self, claim: &Claim, kind: Kind, label: &Label) -> Plan {
+    pub fn begin_plan(&mut self, claim: &Claim, kind: Kind, label: &Label, tracked: &Tracked) -> Plan {
         Plan {
-            fence: self.order.begin_issue(claim.slot(), (&label.name, label.site)),
+            fence: self.order.begin_issue(claim.slot(), (&label.name, label.site), tracked.ages),
             skip: None,
             silent: false,
             kind,
@@ -97,7 +97,7 @@ impl Engine {
         }
         // The host will wait for a download, and should not have to wait for what comes after it too.
         if kind == Kind::Download && !plan.silent {
-            self.order.demand_mark(&mut plan.fence, true);
+            self.order.demand_mark(&mut plan.fence);
         }
     }
 
@@ -121,7 +121,7 @@ impl Engine {
 
     /// As `plan`, with what only a held operation can have.
     pub fn plan_held(&mut self, claim: &Claim, held: &Held) -> Plan {
-        let mut plan = self.begin_plan(claim, held.task.kind(), &held.label);
+        let mut plan = self.begin_plan(claim, held.task.kind(), &held.label, &held.tracked);
         self.plan(&mut plan, &held.label, &held.uses, &held.tracked);
         let (Constraints { after, signals, .. }, point) = (&held.constraints, plan.fence.point);
         plan.skip = held.failure.clone().or_else(|| self.schedule.first_failure(after)).or(plan.skip.take());
@@ -130,7 +130,7 @@ impl Engine {
         let signals_others = !signals.is_empty() && self.order.live_streams() > 1;
         let has_event = plan.fence.record != Record::No;
         if !plan.silent && (watched || signals_others || has_event && !signals.is_empty()) {
-            self.order.demand_mark(&mut plan.fence, true);
+            self.order.demand_mark(&mut plan.fence);
         }
         plan
     }

@@ -124,6 +124,25 @@ pub(crate) enum Repeatable {
     Fill { to: Region, pattern: SmallVec<[u8; 16]> },
 }
 
+impl Repeatable {
+    /// Points it at other device memory.
+    pub fn relocate(&mut self, place: impl Fn(Region) -> Region) {
+        let relocate = |region: &mut Region| *region = place(*region);
+        match self {
+            Self::Launch(launch) => launch.args.iter_mut().for_each(|arg| match arg {
+                OwnedArgument::Buffer(region, _) => relocate(region),
+                OwnedArgument::Scalar(_) => {}
+            }),
+            Self::Copy { from, to } => [from, to].into_iter().for_each(relocate),
+            Self::Copies(pieces) => pieces.iter_mut().for_each(|piece| match piece {
+                Piece::Copy(from, to) => [from, to].into_iter().for_each(relocate),
+                Piece::Upload(_, region) | Piece::Download(region, _) => relocate(region),
+            }),
+            Self::Fill { to, .. } => relocate(to),
+        }
+    }
+}
+
 /// One command of a graph on a backend that has none of its own.
 pub(crate) struct Recorded {
     pub label: Label,

@@ -3,15 +3,18 @@
 //! The capturing thread takes the turn of every stream for the whole time, behind an event for all their
 //! earlier work. So other threads' work on them is held, and no late event can land in the capture.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::executor::nap;
 use super::open_capture::OpenCapture;
+use super::request::Allocated;
 use super::state::Locked;
 use super::{captured, issue, submit};
 use crate::Result;
-use crate::backend::{BufferKey, RawGraph, RawStream, Use};
+use crate::backend::{BufferKey, Mode, RawGraph, RawStream, Use};
 use crate::engine::memory::Object;
 use crate::engine::order::Slot;
 use crate::engine::schedule::Turn;
@@ -33,13 +36,23 @@ impl GraphParts {
     }
 }
 
-/// Captures what `body` submits to `streams`, which are distinct and of one device.
+/// The streams of a capture, which are distinct and of one device.
+#[derive(Default)]
+pub(crate) struct Lanes {
+    pub streams: Vec<(Slot, RawStream)>,
+    /// Other code made one of them.
+    pub has_adopted: bool,
+}
+
+/// Captures what `body` submits to `lanes`.
 pub(super) fn capture(
     locked: &mut Locked<'_>,
     label: &Label,
-    streams: &[(Slot, RawStream)],
+    lanes: &Lanes,
+    arena: &mut Vec<Allocated>,
     body: impl FnOnce() -> Result<()>,
 ) -> Result<GraphParts> {
+    let streams = &lanes.streams;
     locked.check_not_capturing("another capture")?;
     locked.check_open()?;
     locked.engine.schedule.check_device(streams[0].1.device())?;
@@ -63,7 +76,7 @@ pub(super) fn capture(
     {
         locked.doze(Some(nap(Duration::ZERO)));
     }
-    let parts = record(locked, streams, body);
+    let parts = record(locked, lanes, arena, body);
     for (plan, claim, held) in turns {
         issue::carry_out_held(locked, claim, &plan, &held, &mut Task::Nothing);
     }
@@ -73,31 +86,50 @@ pub(super) fn capture(
 
 fn record(
     locked: &mut Locked<'_>,
-    streams: &[(Slot, RawStream)],
+    Lanes { streams, has_adopted }: &Lanes,
+    arena: &mut Vec<Allocated>,
     body: impl FnOnce() -> Result<()>,
 ) -> Result<GraphParts> {
     let device = streams[0].1.device();
     locked.engine.schedule.check_device(device)?;
     let native = locked.shared.devices[device as usize].native_graphs;
-    locked.captures.push(OpenCapture::new(streams, native));
+    locked.captures.push(OpenCapture::new(streams, native, *has_adopted, arena));
+    locked.shared.open_captures.fetch_add(1, Ordering::Relaxed);
     let began = if native { captured::begin_native(locked) } else { Ok(()) };
     let ran = locked.unlocked(|| began.and_then(|()| user_code(body)));
+    let ran = ran.and_then(|()| captured::finish(locked));
     let graph = captured::end_native(locked);
 
     let index = locked.own_capture().expect("only this thread removes its capture");
     let mut capture = locked.captures.swap_remove(index);
+    locked.shared.open_captures.fetch_sub(1, Ordering::Relaxed);
+    // Scratch is all overwritten, so that no failure passes through it to the next launch, or to another graph.
+    let scratch: BTreeMap<_, _> = capture.temporaries.scratch().collect();
+    let mut uses = capture.recorder.footprint();
+    uses.retain(|used| !scratch.contains_key(&used.buffer));
+    uses.extend(scratch.iter().map(|(&buffer, &region)| Use {
+        buffer,
+        start: 0,
+        region,
+        mode: Mode::Overwrite,
+        fulfils: false,
+    }));
     let kept =
         capture.operations.iter_mut().filter(|_| !native).filter_map(|operation| operation.command.take());
     let parts = GraphParts {
         commands: kept.collect(),
-        uses: capture.recorder.footprint(),
-        buffers: capture.recorder.buffers(),
+        uses,
+        buffers: capture.temporaries.kept(),
         native: (graph.clone().ok().flatten())
             .map(|graph| (locked.engine.memory.add_object(Some(Object::Graph(graph))), graph)),
     };
     let failure = capture.failure.clone().or(ran.clone().err()).or(graph.err());
     if failure.is_some() {
         release(locked, &parts);
+    } else {
+        let new: Vec<_> = scratch.into_iter().filter(|buffer| !arena.contains(buffer)).collect();
+        new.iter().for_each(|&(key, _)| locked.engine.memory.retain_buffer(key));
+        arena.extend(new);
     }
     // These may hold the last reference to a value of the user's.
     locked.unlocked(move || {

@@ -1,15 +1,17 @@
 //! Adds operations to this thread's capture, and has the driver capture them if it can.
 
-use super::kernels;
-use super::open_capture::{Captured, OpenCapture};
+use super::open_capture::{Captured, OpenCapture, Waiting};
 use super::outlet::{Outlet, Sent};
 use super::payload::Payload;
+use super::request::{Allocated, Request, Room};
 use super::state::{Locked, refused_in_capture as refused};
 use super::submission::{Extra, Receipt, Status, Submission};
-use crate::backend::{RawGraph, Record, Use};
+use super::temporaries::Temporaries;
+use super::{alloc, kernels};
+use crate::backend::{Mode, NodeWork, RawGraph, Record, Use};
 use crate::engine::memory::{Chore, Object};
 use crate::engine::order::{Point, Slot};
-use crate::engine::{Constraints, Kind, Label, Recorded, Task};
+use crate::engine::{Constraints, Kind, Label, Recorded, Repeatable, Task};
 use crate::kernel::Loaded;
 use crate::{Error, ErrorKind, Kernel, Result};
 
@@ -18,17 +20,22 @@ pub(super) fn own<'a>(locked: &'a mut Locked<'_>) -> &'a mut OpenCapture {
     &mut locked.captures[index]
 }
 
-fn check(capture: &OpenCapture, kind: Kind, extra: &Extra) -> Result<()> {
+fn check(capture: &OpenCapture, payload: &mut dyn Payload, extra: &Extra) -> Result<()> {
+    let (kind, mut is_pageable) = (payload.kind(), false);
+    payload.nodes(&mut |work| is_pageable |= matches!(work, NodeWork::Copy(piece) if piece.is_pageable()));
     let Constraints { after, waits, signals } = &extra.constraints;
     match kind {
-        _ if capture.native && !capture.begun => {
+        _ if capture.native && !capture.begun || capture.failure.is_some() && !capture.waiting.is_empty() => {
             Err(capture.failure.clone().expect("only a failure ends it early"))
         }
         _ if !waits.is_empty() || !signals.is_empty() => Err(refused("a timeline")),
         _ if !after.is_empty() || extra.captured.iter().any(|&(other, _)| other != capture.id) => {
             Err(refused("following an operation outside the capture"))
         }
-        Kind::Upload | Kind::Download => Err(refused("a transfer to or from the host")),
+        Kind::Upload | Kind::Download if !payload.is_repeatable() => {
+            Err(refused("a transfer to or from the host, except with a `HostBuffer`,"))
+        }
+        _ if is_pageable => Err(refused("a transfer with a host buffer that is not pinned")),
         Kind::Defer => Err(refused("a deferred closure")),
         Kind::Timestamp => Err(refused("a timestamp")),
         Kind::Graph => Err(refused("launching a graph")),
@@ -48,31 +55,107 @@ pub(super) fn add(locked: &mut Locked<'_>, op: Submission<'_>, payload: &mut dyn
     let (capture, engine) = (&mut state.captures[index], &mut state.engine);
     let lane = capture.streams.iter().position(|&(listed, _)| listed == slot);
     let lane = lane.ok_or_else(|| refused("work on a stream that the capture does not list"))?;
-    check(capture, kind, &extra)?;
+    check(capture, payload, &extra)?;
     engine.check(slot, uses, None)?;
 
-    let mut new: Vec<_> =
-        uses.iter().map(|used| used.buffer).filter(|&key| !capture.recorder.has(key)).collect();
-    new.sort_unstable();
-    new.dedup();
-    new.into_iter().for_each(|key| engine.memory.retain_buffer(key));
-    let after: Vec<_> = extra.captured.iter().map(|&(_, point)| point).collect();
-    let (point, waits) =
-        capture.recorder.add(Slot(lane as u16), uses, |used| engine.memory.extent_of(used), &after);
-    let command = match payload.detach() {
-        Task::Plain(work) => Some(Recorded { label: label.clone(), uses: uses.to_vec(), work }),
+    // Where the runtime replays the commands itself, there is only one branch.
+    let (index, branch) =
+        (capture.operations.len() + capture.waiting.len(), if capture.native { lane } else { 0 });
+    capture.temporaries.note(&mut engine.memory, index, branch, uses);
+    capture.counts[lane] += 1;
+    let receipt =
+        Receipt { point: Slot(lane as u16).at(capture.counts[lane]), status: Status::Captured(capture.id) };
+    let work = match payload.detach() {
+        Task::Plain(work) => Some(work),
         _ => None,
     };
+    let after = extra.captured.iter().map(|&(_, point)| point).collect();
+    capture.waiting.push_back(Waiting { lane, label: label.clone(), uses: uses.to_vec(), after, work });
     capture.has_closure |= kind == Kind::Run;
-    let (operation, receipt) =
-        (Captured { point, waits, command }, Receipt { point, status: Status::Captured(capture.id) });
-    let sent = match kind {
+    if kind == Kind::Run
+        || capture.is_shared
+        || capture.waiting.len() == 1 && !capture.temporaries.has_unplaced()
+    {
+        send_waiting(locked, (kind == Kind::Run).then_some(payload), false)?;
+    }
+    Ok(receipt)
+}
+
+/// Places the temporaries, and sends the operations that waited for that. `closure` is the work of the last of them.
+fn send_waiting(locked: &mut Locked<'_>, mut closure: Option<&mut dyn Payload>, is_last: bool) -> Result<()> {
+    let (index, state) = (locked.own_capture().expect("the caller checked"), &mut **locked);
+    let (capture, memory) = (&mut state.captures[index], &mut state.engine.memory);
+    capture.temporaries.place(memory, is_last);
+    // At once, while they are known to be there.
+    let away = if is_last { capture.temporaries.to_bring_home(memory) } else { Vec::new() };
+    for (scratch, request) in capture.temporaries.requests() {
+        let buffer = alloc::alloc(locked, request, Room::Freed).map_err(|error| spoil(locked, error))?;
+        own(locked).temporaries.supply(scratch, buffer);
+    }
+    while let Some(mut next) = own(locked).waiting.pop_front() {
+        let capture = own(locked);
+        translate(&capture.temporaries, &mut next);
+        let is_own = capture.waiting.is_empty();
+        record(locked, next, closure.take_if(|_| is_own))?;
+    }
+    away.into_iter().try_for_each(|(lane, [from, to])| {
+        let whole = |(buffer, region), mode| Use { buffer, start: 0, region, mode, fulfils: false };
+        let (uses, work) = (
+            vec![whole(from, Mode::Read), whole(to, Mode::Overwrite)],
+            Repeatable::Copy { from: from.1, to: to.1 },
+        );
+        record(
+            locked,
+            Waiting { lane, label: Label::new("result"), uses, after: Vec::new(), work: Some(work) },
+            None,
+        )
+    })
+}
+
+#[cold]
+pub(super) fn note_allocation(locked: &mut Locked<'_>, request: Request, allocated: Allocated) {
+    if locked.is_capturing() && own(locked).streams[0].1.device() == request.device {
+        own(locked).temporaries.add(request, allocated);
+    }
+}
+
+/// Sends all that still waits, once the body has returned.
+pub(super) fn finish(locked: &mut Locked<'_>) -> Result<()> {
+    own(locked).failure.clone().map_or(Ok(()), Err)?;
+    locked.check_running()?;
+    send_waiting(locked, None, true)
+}
+
+fn translate(temporaries: &Temporaries, Waiting { uses, work, .. }: &mut Waiting) {
+    // The buffers of one operation were all live at once, so at most one of them has any region.
+    let place = |region| {
+        uses.iter()
+            .find_map(|used| temporaries.place_of(used.buffer, region))
+            .map_or(region, |placed| placed.1)
+    };
+    work.iter_mut().for_each(|work| work.relocate(place));
+    for used in uses {
+        (used.buffer, used.region) =
+            temporaries.place_of(used.buffer, used.region).unwrap_or((used.buffer, used.region));
+    }
+}
+
+/// Orders an operation within the graph, and has the driver capture it.
+fn record(locked: &mut Locked<'_>, next: Waiting, closure: Option<&mut dyn Payload>) -> Result<()> {
+    let Waiting { lane, label, uses, after, work } = next;
+    let (index, state) = (locked.own_capture().expect("the caller checked"), &mut **locked);
+    let (capture, memory) = (&mut state.captures[index], &state.engine.memory);
+    let (point, waits) =
+        capture.recorder.add(Slot(lane as u16), &uses, |used| memory.extent_of(used), &after);
+    let command = work.map(|work| Recorded { label: label.clone(), uses: uses.clone(), work });
+    let operation = Captured { point, waits, command };
+    let sent = match closure {
         _ if !capture.native => Ok(()),
-        Kind::Run => send(locked, point, &operation.waits, label, uses, |outlet| payload.send(outlet)),
-        _ => send_recorded(locked, &operation, label),
+        Some(closure) => send(locked, point, &operation.waits, &label, &uses, |outlet| closure.send(outlet)),
+        None => send_recorded(locked, &operation, &label),
     };
     own(locked).operations.push(operation);
-    sent.map(|()| receipt)
+    sent
 }
 
 fn send_recorded(locked: &mut Locked<'_>, operation: &Captured, label: &Label) -> Result<()> {

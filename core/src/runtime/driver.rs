@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{
-    Backend, Command, ExitGate, HostRegion, Mode, Parameter, RawEvent, RawGraph, RawKernel, RawStream, Region,
+    Backend, Command, ExitGate, HostRegion, Mode, Node, Parameter, RawEvent, RawGraph, RawKernel, RawStream,
+    Region,
 };
 use crate::engine::memory::{Chore, Object};
 use crate::sync::{panicked, unheard_user_code};
@@ -120,6 +121,18 @@ impl<'a> Driver<'a> {
     pub fn end_capture(self, streams: &[RawStream]) -> Result<RawGraph> {
         // SAFETY: This thread began the capture, and still has the turn of each stream.
         guarded(|| unsafe { self.backend().end_capture(streams) })
+    }
+
+    pub fn build_graph(self, stream: RawStream, nodes: &[Node]) -> Result<RawGraph> {
+        self.check_gate()?;
+        // SAFETY: The nodes are operations that count as issued and unfinished, so their stream and memory are live.
+        guarded(|| unsafe { self.backend().build_graph(stream, nodes) })
+    }
+
+    pub fn update_graph(self, graph: RawGraph, index: usize, node: &Node) -> Result<()> {
+        self.check_gate()?;
+        // SAFETY: As in `build_graph`. The caller alone has the graph, which has a node at `index`.
+        guarded(|| unsafe { self.backend().update_graph(graph, index, node) })
     }
 
     pub fn carry_out(self, chore: Chore) {

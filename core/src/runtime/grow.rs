@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::chores::{self, Frees};
 use super::request::{Request, Room};
 use super::state::Locked;
-use super::{issue, poll};
+use super::{issue, poll, wait};
 use crate::engine::PoolKey;
-use crate::engine::memory::{BlockKey, Search, Ticket};
+use crate::engine::memory::{BlockKey, Search, Thrift, Ticket};
 use crate::engine::schedule::Share;
-use crate::sync::this_thread;
+use crate::sync::{in_user_code, this_thread};
 use crate::{ErrorKind, Result};
 
 /// Growth is tried again if another thread freed memory while the driver was refusing, up to this many times.
@@ -17,7 +17,7 @@ const GROWTH_ATTEMPTS: usize = 4;
 /// A dropped runtime tells no other when its memory is freed, so a request that waits looks again this often.
 const ORPHAN_POLL: Duration = Duration::from_millis(10);
 
-/// In order: a block that needs no wait, new memory, a block behind a wait, and new memory again once
+/// In order: a block that needs no wait, new memory unless the pool has plenty, a block behind a wait, and new memory again once
 /// idle segments are given back. If there is none, the lock has been held since that was last true.
 pub(super) fn find_or_grow(
     locked: &mut Locked<'_>,
@@ -45,6 +45,12 @@ pub(super) fn find_or_grow(
     found = found.or_else(|| find(locked, Search::Thorough));
     let search = if room == Room::Now { Search::Thorough } else { Search::BehindWait };
     let frees = if room == Room::Freed { Frees::IfSureToEnd } else { Frees::IfIdle };
+    if found.is_none() && room != Room::Now && thrift(locked, request) != Thrift::Grow {
+        found = find(locked, search);
+    }
+    if found.is_none() && !capturing {
+        shrink_if_oversized(locked, request, room, frees)?;
+    }
     let mut reclaimed = false;
     while found.is_none() {
         found = grow(locked, request, ticket)?.or_else(|| find(locked, search));
@@ -71,6 +77,27 @@ pub(super) fn find_or_grow(
         }
     }
     Ok(found)
+}
+
+fn thrift(locked: &Locked<'_>, Request { pool, slot, bytes, .. }: Request) -> Thrift {
+    locked.engine.memory.thrift(&locked.engine.order, pool, slot, bytes)
+}
+
+/// Gives back free segments, all too small for the request, until the pool can grow and stay within its bounds.
+fn shrink_if_oversized(locked: &mut Locked<'_>, request: Request, room: Room, frees: Frees) -> Result<()> {
+    while thrift(locked, request) == Thrift::Replace {
+        locked.change_memory(|memory, order| memory.shed_segments(order, request.pool));
+        let freed = chores::run(locked, frees);
+        locked.check_open()?;
+        let pending = locked.engine.awaited_by_segments([request.pool].into_iter());
+        match pending.into_iter().find(|&point| !locked.engine.is_settled(point)) {
+            _ if freed => {}
+            Some(point) if room == Room::Freed && !in_user_code() => wait::until_settled(locked, point)?,
+            _ => break,
+        }
+        locked.check_open()?;
+    }
+    Ok(())
 }
 
 fn grow(locked: &mut Locked<'_>, request: Request, ticket: Option<Ticket>) -> Result<Option<BlockKey>> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::chores::{self, Frees};
 use super::executor::nap;
+use super::gather::{self, Rest};
 use super::outlet::Outlet;
 use super::payload::Payload;
 use super::poll;
@@ -12,7 +13,7 @@ use super::trace::Timed;
 use crate::backend::{RawEvent, Use};
 use crate::engine::order::{Fence, Slot, Tracked};
 use crate::engine::schedule::{Claim, Held, Share};
-use crate::engine::{Constraints, Issued, Label, Outcome, Plan};
+use crate::engine::{Constraints, Issued, Label, Outcome, Plan, Task};
 use crate::{Error, ErrorKind};
 
 /// How long an operation waits for an event on a stream that other code is capturing.
@@ -46,7 +47,7 @@ fn record_marks_from(locked: &mut Locked<'_>, first: Slot, slot: Slot, tracked: 
             }
             let now = locked.shared.executor.now();
             let waited = now.saturating_sub(*busy_since.get_or_insert(now));
-            locked.doze(Some(nap(waited)));
+            locked.doze(Some(nap(waited).max(waited / 8).min(Duration::from_millis(1))));
             // The capture may be this thread's own, and the operation can neither go on nor be taken back.
             if waited > LONGEST_CAPTURE {
                 let text = format!(
@@ -105,7 +106,8 @@ pub(super) fn carry_out(
 ) -> Option<Error> {
     let mut issued = Issued::default();
     match locked.trace {
-        None => send(locked, plan, op, payload, &mut issued),
+        None if locked.scopes.is_empty() => send(locked, plan, op, payload, &mut issued),
+        None => send_or_gather(locked, plan, op, payload, &mut issued),
         Some(_) => send_timed(locked, plan, op, payload, &mut issued),
     }
     if let Some(task) = payload.remains() {
@@ -116,6 +118,45 @@ pub(super) fn carry_out(
         issued.failure = issued.failure.or_else(|| locked.engine.schedule.first_failure(&constraints.after));
     }
     locked.engine.finish(claim, plan, op.label, op.uses, op.held, issued)
+}
+
+#[inline(never)]
+fn send_or_gather(
+    locked: &mut Locked<'_>,
+    plan: &Plan,
+    op: Described<'_>,
+    work: &mut dyn Payload,
+    issued: &mut Issued,
+) {
+    match gather::gather(locked, plan, op.label, op.uses, work) {
+        Rest::Nothing if op.held.is_none() => {}
+        Rest::Nothing => locked.unlocked(|| work.discard()),
+        rest => send_rest(locked, plan, op, work, rest, issued),
+    }
+}
+
+#[inline(never)]
+fn send_rest(
+    locked: &mut Locked<'_>,
+    plan: &Plan,
+    op: Described<'_>,
+    work: &mut dyn Payload,
+    rest: Rest,
+    issued: &mut Issued,
+) {
+    let slot = plan.fence.point.slot();
+    match rest {
+        // If the device has just been given up, what came before may never have been sent.
+        Rest::All(shapes) if !locked.engine.schedule.is_lost(slot) => {
+            send(locked, plan, op, work, issued);
+            gather::note_accepted(locked, slot, if issued.failure.is_none() { shapes } else { Vec::new() });
+        }
+        _ => {
+            locked.unlocked(|| work.discard());
+            send(locked, plan, op, &mut Task::Nothing, issued);
+            issued.pieces = 0;
+        }
+    }
 }
 
 #[cold]
@@ -138,11 +179,11 @@ fn outlet<'a>(driver: super::driver::Driver<'a>, plan: &'a Plan, op: Described<'
 }
 
 #[inline(always)]
-fn send(
+fn send<P: Payload + ?Sized>(
     locked: &mut Locked<'_>,
     plan: &Plan,
     op: Described<'_>,
-    payload: &mut impl Payload,
+    payload: &mut P,
     issued: &mut Issued,
 ) {
     issued.pieces = payload.pieces();
@@ -169,11 +210,11 @@ fn send(
 /// Deals with an operation that failed or is skipped. Its waits and its event still go out, since later work counts
 /// on both.
 #[cold]
-fn recover(
+fn recover<P: Payload + ?Sized>(
     locked: &mut Locked<'_>,
     plan: &Plan,
     op: Described<'_>,
-    payload: &mut dyn Payload,
+    payload: &mut P,
     issued: &mut Issued,
 ) {
     let device = plan.fence.stream.device();

@@ -16,14 +16,18 @@ mod payload;
 mod records;
 mod request;
 mod roster;
+mod scope;
 mod state;
+mod temporaries;
 
 // Steps that wait for nothing.
 mod chores;
+mod gather;
 mod issue;
 mod kernels;
 mod poll;
 mod recording;
+mod replay;
 mod spawn;
 mod trace;
 
@@ -49,12 +53,13 @@ mod root;
 
 pub(crate) use alloc::Place;
 pub(crate) use calls::{Awaited, Export, Fetched, HostAccess, Pending};
-pub(crate) use capture::GraphParts;
+pub(crate) use capture::{GraphParts, Lanes};
 pub(crate) use fetch::Wanted;
 pub(crate) use host::zeroed;
 pub(crate) use payload::{BorrowedLaunch, Closure, Payload};
 pub(crate) use request::{Allocated, Request, Room};
 pub(crate) use root::{Config, Core};
+pub(crate) use scope::Scope;
 pub(crate) use state::Call;
 pub(crate) use submission::{Extra, Receipt, Status, Submission};
 pub(crate) use wait::Patience;

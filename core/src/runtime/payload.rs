@@ -1,7 +1,7 @@
 //! Each kind of work, and the commands that it becomes. Runs without the lock.
 
 use super::outlet::{Outlet, Sent};
-use crate::backend::{Argument, Host, RawKernel, Shape, Use, Work};
+use crate::backend::{Argument, Host, HostRegion, NodeWork, Piece, RawKernel, Shape, Use, Work};
 use crate::engine::{HostBlock, Kind, Launch, OwnedArgument, Repeatable, Task};
 use crate::sync::{this_thread, unheard_user_code};
 use crate::{Context, Grid, Kernel, Result};
@@ -17,6 +17,16 @@ pub(crate) trait Payload {
     }
 
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent;
+
+    /// Whether it owns nothing that one issue uses up.
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
+    /// Shows each of its commands as a node. Says if it is made of such commands.
+    fn nodes(&mut self, _look: &mut dyn FnMut(NodeWork<'_>)) -> bool {
+        false
+    }
 
     /// Drops whatever is the user's, whether or not it was sent. Called without the lock.
     #[inline(always)]
@@ -39,6 +49,10 @@ impl Payload for Task {
 
     fn pieces(&self) -> usize {
         Task::pieces(self)
+    }
+
+    fn is_repeatable(&self) -> bool {
+        matches!(self, Self::Plain(_))
     }
 
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent {
@@ -67,6 +81,33 @@ impl Payload for Task {
                 None => outlet.send_nothing(),
             },
         }
+    }
+
+    fn nodes(&mut self, look: &mut dyn FnMut(NodeWork<'_>)) -> bool {
+        match *self {
+            Self::Plain(Repeatable::Launch(ref launch)) => {
+                look(NodeWork::Launch(&launch.kernel, launch.loaded, launch.grid, &launch.arguments()))
+            }
+            Self::Plain(Repeatable::Copy { from, to }) => look(NodeWork::Copy(Piece::Copy(from, to))),
+            Self::Plain(Repeatable::Copies(ref pieces)) => {
+                pieces.iter().for_each(|&piece| look(NodeWork::Copy(piece)))
+            }
+            Self::Plain(Repeatable::Fill { to, ref pattern }) => look(NodeWork::Fill(to, pattern)),
+            Self::Transfer { download, device, ref mut host, .. } => {
+                let pinned = matches!(host, HostBlock::Pinned(_));
+                let host = HostRegion {
+                    len: device.len,
+                    ..HostRegion::of(std::ptr::from_mut(host.bytes_mut()), pinned)
+                };
+                look(NodeWork::Copy(if download {
+                    Piece::Download(device, host)
+                } else {
+                    Piece::Upload(host, device)
+                }))
+            }
+            _ => return false,
+        }
+        true
     }
 
     fn discard(&mut self) {
@@ -107,6 +148,11 @@ impl Payload for BorrowedLaunch<'_> {
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent {
         let Self { kernel, loaded, grid: &grid, args, .. } = *self;
         outlet.send(Work::Launch { kernel, loaded, grid, args })
+    }
+
+    fn nodes(&mut self, look: &mut dyn FnMut(NodeWork<'_>)) -> bool {
+        look(NodeWork::Launch(self.kernel, self.loaded, *self.grid, self.args));
+        true
     }
 
     fn detach(&mut self) -> Task {

@@ -1,6 +1,7 @@
 //! Asks the driver how far its devices have got, and notes the loss of one.
 
 use super::outlet::Outlet;
+use super::replay;
 use super::state::Locked;
 use crate::backend::Backend;
 use crate::engine::Label;
@@ -48,10 +49,20 @@ pub(super) fn call_device<T>(
     })
 }
 
+/// Sends what a step scope has gathered on a stream.
+pub(super) fn flush(locked: &mut Locked<'_>, slot: Slot) {
+    if let Err(error) = replay::flush(locked, slot) {
+        lose(locked, locked.engine.order.device_of(slot), error);
+    }
+}
+
 /// Records an event behind all that is issued on a stream, without taking its turn. Fails only if other code is
 /// capturing the stream.
 pub(super) fn mark(locked: &mut Locked<'_>, slot: Slot) -> Result<()> {
     let late = locked.engine.order.begin_late_mark(slot);
+    if !locked.scopes.is_empty() {
+        flush(locked, slot);
+    }
     let (stream, record, label) = (late.stream, late.record, &Label::new("mark"));
     let sent = locked.driver(|driver| {
         Outlet { driver, stream, waits: &[], record, label, uses: &[], capturing: false }.send_nothing()

@@ -1,6 +1,7 @@
 //! What a runtime's handles share, and the guard through which all of it is changed.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use super::lock::Lock;
 use super::open_capture::OpenCapture;
 use super::records::{Log, Timeline};
 use super::roster::Roster;
+use super::scope::Scope;
 use crate::backend::{Backend, BufferKey, DeviceInfo, exiting};
 use crate::engine::Engine;
 use crate::engine::memory::Memory;
@@ -48,6 +50,9 @@ pub(super) struct State {
     pub helpers: Roster,
     pub kernels: FxHashMap<(u64, u32), Loaded>,
     pub captures: Vec<OpenCapture>,
+    /// The step scopes that are in a run.
+    #[expect(clippy::vec_box, reason = "each passes to and from its handle in every run")]
+    pub scopes: Vec<Box<Scope>>,
     pub log: Option<Log>,
     pub trace: Option<Box<Timeline>>,
     /// Threads that are blocked in the driver until an operation ends.
@@ -83,6 +88,8 @@ pub(super) struct Shared {
     pub devices: Vec<DeviceInfo>,
     pub executor: Box<dyn Executor>,
     pub out_of_memory: Option<OutOfMemoryHandler>,
+    /// How many captures are open, for calls that otherwise need no lock.
+    pub open_captures: AtomicUsize,
     this: Weak<dyn Work>,
     state: Lock<State>,
 }
@@ -103,6 +110,7 @@ impl Shared {
             helpers: Roster::default(),
             kernels: FxHashMap::default(),
             captures: Vec::new(),
+            scopes: Vec::new(),
             log,
             trace: None,
             blocked: 0,
@@ -116,7 +124,16 @@ impl Shared {
             steps_to_audit: executor.audits().then_some(0),
         });
         let link = Link { gate: backend.exit_gate().cloned(), backend };
-        Self { id: sync::fresh_id(), link, devices, executor, out_of_memory, this, state }
+        Self {
+            id: sync::fresh_id(),
+            link,
+            devices,
+            executor,
+            out_of_memory,
+            open_captures: AtomicUsize::new(0),
+            this,
+            state,
+        }
     }
 
     /// Fails in a forked child, where the lock may belong to a thread that no longer exists.

@@ -148,7 +148,7 @@ fn issue_or_hold(
         Err(submitted) => return hold(locked, submitted, op, &mut tracked, payload),
     };
     issue::record_missing_marks(locked, *slot, &tracked, label.may_block);
-    let mut plan = locked.engine.begin_plan(&claim, kind, label);
+    let mut plan = locked.engine.begin_plan(&claim, kind, label, &tracked);
     locked.engine.plan(&mut plan, label, uses, &tracked);
     let failure = issue::carry_out(locked, claim, &plan, Described { label, uses, held: None }, payload);
     Receipt {

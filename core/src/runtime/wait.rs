@@ -124,6 +124,14 @@ fn step(locked: &mut Locked<'_>, wants: &Wants, patience: &mut Patience) -> Woke
     {
         return woken;
     }
+    // An event that was recorded for the host needs no poll first.
+    if let ([point], true) = (&wants.points[..], patience.device_only)
+        && locked.engine.order.has_own_mark(*point)
+        && !needs_issuing(&locked.engine, &points)
+        && let Some(woken) = block(locked, *point)
+    {
+        return woken;
+    }
     if wants.memory && chores::run(locked, Frees::IfIdle) || issue_or_poll(locked, &points) {
         return Woken::Again;
     }

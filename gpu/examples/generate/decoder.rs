@@ -53,7 +53,7 @@ pub struct Decoder {
     rows: usize,
     /// For scratch, the cache and the weights.
     pub pools: [Pool; 3],
-    stream: Stream,
+    pub stream: Stream,
     kernels: Kernels,
     weights: Weights,
     /// Each has a row for each token of a pass.

@@ -100,9 +100,9 @@ pub(crate) fn run(options: &Options, builder: RuntimeBuilder, out: &mut dyn Writ
 
     let mut sequences: Vec<_> = prompts.into_iter().map(|ids| Sequence::new(ids, new_tokens)).collect();
     let mut printer = text::Printer::new(&tokenizer, out);
-    let start = Instant::now();
+    let (mut step, start) = (decoder.stream.step("pass"), Instant::now());
     while !sequences.iter().all(Sequence::is_finished) {
-        decoder.pass(&mut sequences)?;
+        step.run(|| decoder.pass(&mut sequences))?;
         printer.catch_up(&sequences)?;
     }
     let seconds = start.elapsed().as_secs_f64();

@@ -3,10 +3,10 @@
 //! cudarc panics at the first call of a function that the library lacks. `cu!` can name only the functions
 //! listed here, and `start` looks for all of them first.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{CUevent, CUresult};
+use cudarc::driver::sys::{CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUresult};
 use libloading::Library;
 use tidelock::{Error, ErrorKind, Result};
 
@@ -35,6 +35,7 @@ functions! {
     cuModuleLoadDataEx cuModuleGetFunction cuModuleUnload cuFuncSetAttribute cuLaunchKernel
     cuThreadExchangeStreamCaptureMode cuStreamIsCapturing cuStreamBeginCapture_v2 cuStreamEndCapture
     cuGraphInstantiateWithFlags cuGraphDestroy cuGraphExecDestroy cuGraphLaunch
+    cuGraphCreate cuGraphAddMemcpyNode cuGraphAddMemsetNode cuGraphExecMemcpyNodeSetParams cuGraphExecMemsetNodeSetParams
 }
 
 /// Calls a listed function, and turns its status into a `Result`.
@@ -45,42 +46,76 @@ macro_rules! cu {
 }
 pub(super) use cu;
 
-/// cudarc binds one name or the other by its version feature, which need not match the driver.
-type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
+/// Functions that cudarc binds by one name or another according to its version feature, which need not match the driver.
+#[derive(Clone, Copy)]
+pub(super) struct Unbound {
+    pub elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
+    pub add_kernel_node: unsafe extern "C" fn(
+        *mut CUgraphNode,
+        CUgraph,
+        *const CUgraphNode,
+        usize,
+        *const KernelNode,
+    ) -> CUresult,
+    pub set_kernel_node: unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelNode) -> CUresult,
+}
+
+/// The first version of `CUDA_KERNEL_NODE_PARAMS`, which every driver takes under the names that have no suffix.
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub function: CUfunction,
+    pub blocks: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+    pub arguments: *mut *mut c_void,
+    pub extra: *mut *mut c_void,
+}
 
 /// In the order that cudarc tries them, so that both find the same file.
 const LIBRARIES: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
 
 const INSTALL: &str = "install NVIDIA's driver, release 470 or later (no CUDA toolkit is needed)";
 
-static STARTED: OnceLock<Result<ElapsedTime>> = OnceLock::new();
+static STARTED: OnceLock<Result<Unbound>> = OnceLock::new();
 
 /// Loads and initialises the driver, which may then be called while the pass is held.
 pub(super) fn start() -> Result<Pass> {
     let pass = exit::pass(Driver::Cuda)?;
-    elapsed_time().map(|_| pass)
+    unbound().map(|_| pass)
 }
 
-pub(super) fn elapsed_time() -> Result<ElapsedTime> {
-    STARTED.get_or_init(|| load().and_then(|elapsed| init().map(|()| elapsed))).clone()
+pub(super) fn unbound() -> Result<Unbound> {
+    STARTED.get_or_init(|| load().and_then(|unbound| init().map(|()| unbound))).clone()
 }
 
-fn load() -> Result<ElapsedTime> {
+fn load() -> Result<Unbound> {
     // SAFETY: Loading runs the driver's initialisers, as linking against it would.
     let library = LIBRARIES.iter().find_map(|&name| unsafe { Library::new(name) }.ok()).ok_or_else(|| {
         unavailable(format!("cannot load the CUDA driver library ({}): {INSTALL}", LIBRARIES.join(" or ")))
     })?;
     // A driver is not safe to unload.
     let library = Box::leak(Box::new(library));
-    let find = |name: &str| {
-        // SAFETY: Only the two functions that have this type are ever called through it.
-        let found = unsafe { library.get::<ElapsedTime>(name) };
-        found
-            .map(|f| *f)
-            .map_err(|_| unavailable(format!("the CUDA driver is too old to have {name}: {INSTALL}")))
-    };
-    FUNCTIONS.iter().try_for_each(|name| find(name).map(drop))?;
-    find("cuEventElapsedTime_v2").or_else(|_| find("cuEventElapsedTime"))
+    // SAFETY: Each has the type that the driver's header gives it, or is never called.
+    unsafe {
+        FUNCTIONS.iter().try_for_each(|name| find::<unsafe extern "C" fn()>(library, name).map(drop))?;
+        Ok(Unbound {
+            elapsed_time: find(library, "cuEventElapsedTime_v2")
+                .or_else(|_| find(library, "cuEventElapsedTime"))?,
+            add_kernel_node: find(library, "cuGraphAddKernelNode")?,
+            set_kernel_node: find(library, "cuGraphExecKernelNodeSetParams")?,
+        })
+    }
+}
+
+/// # Safety
+///
+/// `F` is the function's type.
+unsafe fn find<F: Copy>(library: &'static Library, name: &str) -> Result<F> {
+    // SAFETY: The caller vouches for the type, and the library is never unloaded.
+    let found = unsafe { library.get::<F>(name) };
+    found
+        .map(|f| *f)
+        .map_err(|_| unavailable(format!("the CUDA driver is too old to have {name}: {INSTALL}")))
 }
 
 fn init() -> Result<()> {

@@ -11,13 +11,13 @@ use cudarc::driver::sys::{
     CUevent_flags, CUresult, CUstream_flags,
 };
 use tidelock::backend::{
-    Backend, Command, DeviceInfo, ExitGate, HostMemory, HostRegion, Parameter, RawEvent, RawGraph, RawKernel,
-    RawMemory, RawStream,
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, HostRegion, Node, Parameter, RawEvent, RawGraph,
+    RawKernel, RawMemory, RawStream,
 };
 use tidelock::{Kernel, Result};
 
 use super::api::{self, cu};
-use super::capture::Executable;
+use super::graph::Executable;
 use super::stream::StreamState;
 use super::{Cuda, kernel, submit};
 use crate::error::{device_at, invalid};
@@ -156,7 +156,7 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Duration> {
-        let (elapsed_time, mut milliseconds) = (api::elapsed_time()?, 0.0);
+        let (elapsed_time, mut milliseconds) = (api::unbound()?.elapsed_time, 0.0);
         self.device(start.device()).relaxed(|| {
             // SAFETY: Both events are live, timed and finished (C11), and the pointer is to a local.
             let status = unsafe { elapsed_time(&mut milliseconds, start.bits() as _, end.bits() as _) };
@@ -175,11 +175,23 @@ unsafe impl Backend for Cuda {
         unsafe { self.end(streams) }
     }
 
+    unsafe fn build_graph(&self, stream: RawStream, nodes: &[Node]) -> Result<RawGraph> {
+        let device = self.device(stream.device());
+        // SAFETY: The caller's duties are the same, and `relaxed` makes the context current.
+        device.relaxed(|| unsafe { Executable::build(stream, device.context, nodes) })
+    }
+
+    unsafe fn update_graph(&self, graph: RawGraph, index: usize, node: &Node) -> Result<()> {
+        let device = self.device(graph.device());
+        let _current = device.enter()?;
+        // SAFETY: The caller's duties are the same, and the context is current.
+        unsafe { Executable::update(graph, device.context, index, node) }
+    }
+
     unsafe fn destroy_graph(&self, graph: RawGraph) {
         // SAFETY: The runtime is done with it.
-        let handle = unsafe { Executable::reclaim(graph) };
-        // SAFETY: The graph is live, and may be in flight (C60).
-        let _ = self.device(graph.device()).relaxed(|| unsafe { cu!(cuGraphExecDestroy(handle)) });
+        let executable = unsafe { Executable::reclaim(graph) };
+        let _ = self.device(graph.device()).relaxed(|| executable.destroy());
     }
 
     fn exit_gate(&self) -> Option<&ExitGate> {

@@ -2,45 +2,16 @@
 
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, PoisonError};
 
-use cudarc::driver::sys::{CUgraph, CUgraphExec, CUstream, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUgraph, CUstreamCaptureMode};
 use tidelock::backend::{RawGraph, RawStream};
 use tidelock::{Error, ErrorKind, Result};
 
 use super::Cuda;
 use super::api::{self, cu};
+use super::graph::Executable;
 use super::stream::{LEGACY, StreamState, follow};
 use crate::error::{invalid, unsupported};
-
-/// What a `RawGraph` points to. The driver does not guard a graph, so its launches must take turns.
-pub(super) struct Executable(Mutex<CUgraphExec>);
-
-impl Executable {
-    /// # Safety
-    ///
-    /// The graph is a live one from `end`. The stream is live, and its context is current.
-    pub(super) unsafe fn launch(graph: RawGraph, stream: CUstream) -> Result<()> {
-        // SAFETY: The caller vouches for both, and the lock is held until the driver's call returns.
-        unsafe {
-            let handle = (*(graph.bits() as *const Self)).0.lock().unwrap_or_else(PoisonError::into_inner);
-            cu!(cuGraphLaunch(*handle, stream))
-        }
-    }
-
-    /// Gives up the driver's handle.
-    ///
-    /// # Safety
-    ///
-    /// The graph is a live one from `end`, and is not used again.
-    pub(super) unsafe fn reclaim(graph: RawGraph) -> CUgraphExec {
-        // SAFETY: `end` leaked this box.
-        unsafe { Box::from_raw(graph.bits() as *mut Self) }
-            .0
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 impl Cuda {
     /// # Safety
@@ -82,15 +53,10 @@ impl Cuda {
     /// As for `Backend::end_capture`.
     pub(super) unsafe fn end(&self, streams: &[RawStream]) -> Result<RawGraph> {
         let device = origin(streams)?.device();
-        // SAFETY: As in `begin`. An executable graph does not need the graph that it was made from.
+        // SAFETY: As in `begin`.
         self.device(device).relaxed(|| unsafe {
             let graph = finish(&streams.iter().map(|&raw| StreamState::of(raw)).collect::<Vec<_>>())?;
-            let mut executable = null_mut();
-            let made = cu!(cuGraphInstantiateWithFlags(&mut executable, graph, 0));
-            api::cuGraphDestroy(graph);
-            made.map(|()| {
-                RawGraph::new(device, Box::into_raw(Box::new(Executable(Mutex::new(executable)))) as u64)
-            })
+            Executable::instantiate(device, graph, Vec::new())
         })
     }
 }

@@ -150,6 +150,7 @@ unsafe fn describe(device: CUdevice) -> Result<DeviceInfo> {
         cu!(cuDeviceTotalMem_v2(&mut bytes, device))?;
     }
     let mut info = DeviceInfo::new(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy());
+    info.graph_nodes = tidelock::backend::GraphNodes::Changeable;
     (info.native_graphs, info.addresses, info.memory_bytes) = (true, true, Some(bytes as u64));
     // C35, C68, C67 and C43.
     (info.frees_wait, info.loads_wait, info.queue_depth, info.shares_loss) = (true, true, Some(1024), true);

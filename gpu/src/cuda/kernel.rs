@@ -103,6 +103,46 @@ pub(super) unsafe fn launch(
     grid: &Grid,
     args: &[Argument<'_>],
 ) -> Result<()> {
+    let Grid { blocks: [x, y, z], threads: [width, height, depth], shared_bytes, .. } = *grid;
+    // SAFETY: Each parameter has a pointer to its value, which the call copies (C69). Whoever submitted the
+    // launch vouched for what the kernel does.
+    unsafe {
+        with_arguments(
+            loaded,
+            grid,
+            args,
+            #[inline(always)]
+            |handle, pointers| {
+                cu!(cuLaunchKernel(
+                    handle,
+                    x,
+                    y,
+                    z,
+                    width,
+                    height,
+                    depth,
+                    shared_bytes,
+                    stream,
+                    pointers,
+                    null_mut()
+                ))
+            },
+        )
+    }
+}
+
+/// Readies a kernel for a launch, and gives `call` its handle and a pointer to each argument's value.
+///
+/// # Safety
+///
+/// `loaded` came from `load` on the current context.
+#[inline(always)]
+pub(super) unsafe fn with_arguments(
+    loaded: RawKernel,
+    grid: &Grid,
+    args: &[Argument<'_>],
+    call: impl FnOnce(CUfunction, *mut *mut c_void) -> Result<()>,
+) -> Result<()> {
     // SAFETY: The caller vouches for it.
     let function = unsafe { Function::of(loaded) };
     if grid.shared_bytes > function.shared_limit.load(Ordering::Acquire) {
@@ -125,13 +165,7 @@ pub(super) unsafe fn launch(
             _ => return Err(unsupported("the cuda backend does not know this kind of kernel argument")),
         });
     }
-    let Grid { blocks: [x, y, z], threads: [width, height, depth], shared_bytes, .. } = *grid;
-    let (handle, pointers) = (function.handle, pointers.as_mut_ptr().cast());
-    // SAFETY: Each parameter has a pointer to its value, which the call copies (C69). Whoever submitted the
-    // launch vouched for what the kernel does.
-    unsafe {
-        cu!(cuLaunchKernel(handle, x, y, z, width, height, depth, shared_bytes, stream, pointers, null_mut()))
-    }
+    call(function.handle, pointers.as_mut_ptr().cast())
 }
 
 impl Function {

@@ -7,6 +7,7 @@ mod capture;
 #[cfg(feature = "cudarc-0_19")]
 pub mod cudarc_0_19;
 mod device;
+mod graph;
 mod kernel;
 #[cfg(feature = "nvtx")]
 mod ranges;

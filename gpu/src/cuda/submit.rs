@@ -8,7 +8,7 @@ use tidelock::backend::{Command, Piece, RawEvent, Record, Region, Work};
 use tidelock::{Error, ErrorKind, Result};
 
 use super::api::{self, cu};
-use super::capture::Executable;
+use super::graph::Executable;
 use super::stream::StreamState;
 use super::{Cuda, address, kernel};
 use crate::error::unsupported;

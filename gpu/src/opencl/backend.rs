@@ -16,15 +16,17 @@ use opencl3::memory::{
 };
 use opencl3::types::{CL_BLOCKING, cl_event, cl_mem, cl_mem_flags};
 use tidelock::backend::{
-    Backend, Command, DeviceInfo, ExitGate, HostMemory, Parameter, RawEvent, RawKernel, RawMemory, RawStream,
+    Backend, Command, DeviceInfo, ExitGate, HostMemory, Node, Parameter, RawEvent, RawGraph, RawKernel,
+    RawMemory, RawStream,
 };
 use tidelock::{Error, ErrorKind, Kernel, Result};
 
 use super::api::Called;
+use super::command_buffer::CommandBuffer;
 use super::device::Device;
 use super::queue::Enqueue;
 use super::{OpenCl, kernel, submit, unchecked};
-use crate::error::{device_at, explained};
+use crate::error::{device_at, explained, unsupported};
 use crate::exit::{self, Driver};
 use crate::host::PinnedBytes;
 
@@ -138,6 +140,20 @@ unsafe impl Backend for OpenCl {
             time.of("clGetEventProfilingInfo").map(u64::from)
         };
         Ok(Duration::from_nanos(nanoseconds(end)?.saturating_sub(nanoseconds(start)?)))
+    }
+
+    unsafe fn build_graph(&self, stream: RawStream, nodes: &[Node]) -> Result<RawGraph> {
+        let extension = self
+            .device(stream)
+            .command_buffers
+            .ok_or_else(|| unsupported("the device has no command buffers"))?;
+        // SAFETY: The caller's duties are the same.
+        unsafe { extension.build(stream, nodes) }
+    }
+
+    unsafe fn destroy_graph(&self, graph: RawGraph) {
+        // SAFETY: The runtime is done with it.
+        unsafe { CommandBuffer::destroy(graph) }
     }
 
     fn exit_gate(&self) -> Option<&ExitGate> {

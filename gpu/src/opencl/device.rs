@@ -6,9 +6,10 @@ use opencl3::command_queue::{
 };
 use opencl3::types::{cl_command_queue, cl_context, cl_device_id};
 use tidelock::Result;
-use tidelock::backend::DeviceInfo;
+use tidelock::backend::{DeviceInfo, GraphNodes};
 
 use super::api::Called;
+use super::command_buffer::Extension;
 use super::kernel::Entry;
 use super::timestamp::Timestamps;
 use super::unchecked::Unchecked;
@@ -27,6 +28,7 @@ pub(super) struct Device {
     pub(super) programs: Programs<(), Entry>,
     pub(super) unchecked: Unchecked,
     pub(super) timestamps: Timestamps,
+    pub(super) command_buffers: Option<Extension>,
     has_priorities: bool,
 }
 
@@ -47,8 +49,11 @@ impl Device {
         info.memory_bytes = Some(device.global_mem_size().of(ASK)?);
         // The driver counts in bits (O20).
         info.argument_alignment = (device.mem_base_addr_align().of(ASK)? as usize / 8).next_power_of_two();
+        let command_buffers = Extension::of(device);
+        info.graph_nodes = command_buffers.map_or(GraphNodes::None, |_| GraphNodes::FixedLaunches);
         Ok(Self {
             id,
+            command_buffers,
             info,
             max_allocation: device.max_mem_alloc_size().of(ASK)?,
             programs: Programs::new(),

@@ -107,16 +107,13 @@ pub(super) unsafe fn launch(
     // SAFETY: The caller vouches for it.
     let entry = unsafe { Entry::of(loaded) };
     let idle = entry.idle().pop();
-    let kernel =
-        idle.map_or_else(|| create_kernel(entry.program as _, &entry.name).of("clCreateKernel"), Ok)?;
-    let local = grid.threads.map(|threads| threads as usize);
-    let global = [0, 1, 2].map(|axis| grid.blocks[axis] as usize * local[axis]);
-    let dimensions = global.iter().rposition(|&extent| extent > 1).map_or(1, |axis| axis as u32 + 1);
+    let kernel = idle.map_or_else(|| entry.new_kernel(), Ok)?;
+    let Extents { dimensions, global, local } = Extents::of(grid);
 
     let mut parts = Parts::default();
     // SAFETY: This thread alone has the kernel object. A sub-buffer lasts until its commands end (O16).
     let launched = unsafe {
-        let launched = set_arguments(kernel, entry, args, &mut parts).and_then(|()| {
+        let launched = entry.set_arguments(kernel, args, &mut parts).and_then(|()| {
             let (global, local) = (global.as_ptr(), local.as_ptr());
             enqueue_nd_range_kernel(
                 to.queue,
@@ -137,40 +134,65 @@ pub(super) unsafe fn launch(
     launched
 }
 
-/// # Safety
-///
-/// No other thread uses the kernel object, and the arguments' memory is live.
-unsafe fn set_arguments(
-    kernel: cl_kernel,
-    entry: &Entry,
-    args: &[Argument<'_>],
-    parts: &mut Parts,
-) -> Result<()> {
-    for (index, arg) in args.iter().enumerate() {
-        let memory;
-        let (size, value): (_, *const c_void) = match *arg {
-            Argument::Scalar(bytes) => (bytes.len(), bytes.as_ptr().cast()),
-            Argument::Buffer(region, _) => {
-                // SAFETY: The caller vouches for the memory.
-                memory = unsafe { parts.pointer_to(region, args) }?;
-                (size_of::<cl_mem>(), from_ref(&memory).cast())
-            }
-            _ => return Err(unsupported("the opencl backend does not know this kind of kernel argument")),
-        };
-        // SAFETY: The value has `size` bytes, which the call copies.
-        unsafe { set_kernel_arg(kernel, index as u32, size, value) }.of("clSetKernelArg").map_err(
-            |error| {
-                explained(
-                    error,
-                    format!("argument {index} of kernel `{}`", entry.name.to_string_lossy().escape_debug()),
-                )
-            },
-        )?;
+/// A grid, in OpenCL's terms.
+pub(super) struct Extents {
+    pub dimensions: u32,
+    pub global: [usize; 3],
+    pub local: [usize; 3],
+}
+
+impl Extents {
+    pub(super) fn of(grid: Grid) -> Self {
+        let local = grid.threads.map(|threads| threads as usize);
+        let global = [0, 1, 2].map(|axis| grid.blocks[axis] as usize * local[axis]);
+        let dimensions = global.iter().rposition(|&extent| extent > 1).map_or(1, |axis| axis as u32 + 1);
+        Self { dimensions, global, local }
     }
-    Ok(())
 }
 
 impl Entry {
+    pub(super) fn new_kernel(&self) -> Result<cl_kernel> {
+        create_kernel(self.program as _, &self.name).of("clCreateKernel")
+    }
+
+    /// # Safety
+    ///
+    /// No other thread uses the kernel object, and the arguments' memory is live.
+    pub(super) unsafe fn set_arguments(
+        &self,
+        kernel: cl_kernel,
+        args: &[Argument<'_>],
+        parts: &mut Parts,
+    ) -> Result<()> {
+        for (index, arg) in args.iter().enumerate() {
+            let memory;
+            let (size, value): (_, *const c_void) = match *arg {
+                Argument::Scalar(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+                Argument::Buffer(region, _) => {
+                    // SAFETY: The caller vouches for the memory.
+                    memory = unsafe { parts.pointer_to(region, args) }?;
+                    (size_of::<cl_mem>(), from_ref(&memory).cast())
+                }
+                _ => {
+                    return Err(unsupported("the opencl backend does not know this kind of kernel argument"));
+                }
+            };
+            // SAFETY: The value has `size` bytes, which the call copies.
+            unsafe { set_kernel_arg(kernel, index as u32, size, value) }.of("clSetKernelArg").map_err(
+                |error| {
+                    explained(
+                        error,
+                        format!(
+                            "argument {index} of kernel `{}`",
+                            self.name.to_string_lossy().escape_debug()
+                        ),
+                    )
+                },
+            )?;
+        }
+        Ok(())
+    }
+
     /// # Safety
     ///
     /// `loaded` came from `load`, and the backend does not close during `'a`.

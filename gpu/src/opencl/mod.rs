@@ -3,6 +3,7 @@
 mod adopt;
 mod api;
 mod backend;
+mod command_buffer;
 mod device;
 mod kernel;
 mod parts;

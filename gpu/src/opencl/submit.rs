@@ -14,6 +14,7 @@ use tidelock::Result;
 use tidelock::backend::{Command, Piece, RawEvent, Record, Region, Work};
 
 use super::api::Called;
+use super::command_buffer::CommandBuffer;
 use super::queue::Enqueue;
 use super::{OpenCl, kernel, object};
 use crate::error::unsupported;
@@ -59,6 +60,7 @@ unsafe fn enqueue(on: Enqueue<'_>, work: Work<'_>) -> Result<cl_event> {
         match work {
             Work::Nothing | Work::Foreign => on.nothing(),
             Work::Launch { loaded, grid, args, .. } => kernel::launch(on, loaded, grid, args),
+            Work::Graph(graph) => CommandBuffer::enqueue(graph, on),
             Work::Copy { from, to, .. } => copy(on, from, to),
             Work::Fill { to, pattern, .. } => fill(on, to, pattern),
             Work::Upload { from, to, .. } => upload(on, host::address(from), to),

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use tidelock::backend::{
-    Advance, Backend, Command, DeviceInfo, ExitGate, HostMemory, HostRegion, Mode, RawEvent, RawGraph,
-    RawKernel, RawMemory, RawStream, Region, Simulation,
+    Advance, Backend, Command, DeviceInfo, ExitGate, GraphNodes, HostMemory, HostRegion, Mode, Node,
+    RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region, Simulation,
 };
 use tidelock::{Kernel, Name, Result};
 
+use super::chains::is_chain;
 use super::host::Pinned;
 use super::{Sim, raw_memory};
 use crate::driver::commands::OPENCL_ALIGNMENT;
@@ -33,8 +34,11 @@ unsafe impl Backend for Sim {
         info.queue_depth = state.has(Quirk::BoundedQueues).then_some(QUEUE_DEPTH as u32);
         info.shares_loss = state.has(Quirk::SharedLoss);
         match state.profile {
-            Profile::Cuda => info.native_graphs = true,
-            Profile::OpenCl => (info.whole_objects, info.argument_alignment) = (true, OPENCL_ALIGNMENT),
+            Profile::Cuda => (info.native_graphs, info.graph_nodes) = (true, GraphNodes::Changeable),
+            Profile::OpenCl => {
+                (info.whole_objects, info.argument_alignment, info.graph_nodes) =
+                    (true, OPENCL_ALIGNMENT, GraphNodes::FixedLaunches)
+            }
         }
         vec![info; state.devices.len()]
     }
@@ -143,7 +147,21 @@ unsafe impl Backend for Sim {
         Ok(RawGraph::new(first.device(), graph.bits()))
     }
 
+    unsafe fn build_graph(&self, stream: RawStream, nodes: &[Node]) -> Result<RawGraph> {
+        self.call(|call| call.build_chain(stream.device(), nodes))
+    }
+
+    unsafe fn update_graph(&self, graph: RawGraph, index: usize, node: &Node) -> Result<()> {
+        self.call(|call| {
+            call.check_cuda("way to change graphs").and_then(|()| call.update_chain(graph, index, node))
+        })
+        .map(drop)
+    }
+
     unsafe fn destroy_graph(&self, graph: RawGraph) {
+        if is_chain(graph) {
+            return drop(self.call(|call| call.destroy_chain(graph)));
+        }
         self.release(|call| call.destroy_graph(self.id(graph.bits())));
     }
 

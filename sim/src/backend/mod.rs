@@ -1,5 +1,6 @@
 //! The simulated driver as a backend of the runtime.
 
+mod chains;
 mod contract;
 
 mod host;

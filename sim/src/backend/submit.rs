@@ -5,24 +5,31 @@ use std::sync::Arc;
 use tidelock::backend::{Argument, Command, Host, Piece, RawEvent, RawStream, Record, Region, Work};
 
 use super::Sim;
+use super::chains::is_chain;
 use super::host::Pinned;
 use crate::driver::call::Call;
 use crate::driver::commands::Header;
+use crate::driver::handles::Id;
 use crate::driver::queue::{self, Bound};
 use crate::driver::task::nanoseconds;
 use crate::driver::{Code, Error, Result};
 use crate::program::{Mode, Statement};
 
+impl<'a> Header<'a> {
+    pub(super) fn of_command(stream: Id, command: &Command<'a>) -> Self {
+        Self { stream, label: command.name, takes_ns: command.takes.map(nanoseconds) }
+    }
+}
+
 impl Sim {
     pub(super) fn issue(&self, call: &mut Call<'_>, command: Command<'_>) -> Result<Option<RawEvent>> {
         let Command { stream, record, .. } = command;
-        let takes_ns = command.takes.map(nanoseconds);
-        let header = Header { stream: self.id(stream.bits()), label: command.name, takes_ns };
+        let header = Header::of_command(self.id(stream.bits()), &command);
         call.open_stream(header.stream)?;
         for event in command.waits {
             call.wait(header.stream, self.id(event.bits()), false)?;
         }
-        self.issue_work(call, header, command)?;
+        self.issue_work(call, header, command, true)?;
         match record {
             Record::No => Ok(None),
             Record::New => self.record(call, stream, None, false).map(Some),
@@ -30,7 +37,14 @@ impl Sim {
         }
     }
 
-    fn issue_work(&self, call: &mut Call<'_>, header: Header<'_>, command: Command<'_>) -> Result<()> {
+    /// A graph is refused whole or not at all, so its nodes are not `refusable`.
+    pub(super) fn issue_work(
+        &self,
+        call: &mut Call<'_>,
+        header: Header<'_>,
+        command: Command<'_>,
+        refusable: bool,
+    ) -> Result<()> {
         match command.work {
             Work::Nothing => {}
             Work::Foreign => {
@@ -59,7 +73,9 @@ impl Sim {
                         call.commit(self.span(region))?;
                     }
                 }
-                call.check_launch_fault()?;
+                if refusable {
+                    call.check_launch_fault()?;
+                }
                 call.submit(header, statement, work);
             }
             Work::Copy { from, to, .. } => call.copy(header, self.span(from), self.span(to))?,
@@ -84,6 +100,7 @@ impl Sim {
                     Header { takes_ns: header.takes_ns.map(|all| all / pieces.len() as u64), ..header };
                 pieces.iter().try_for_each(|&piece| self.copy(call, header, piece))?;
             }
+            Work::Graph(graph) if is_chain(graph) => self.launch_chain(call, command.stream, graph)?,
             Work::Graph(graph) => call.launch_graph(header.stream, self.id(graph.bits()))?,
             _ => return Err(Error::new(Code::Unsupported, "the simulator is older than the runtime")),
         }

@@ -54,6 +54,10 @@ pub struct Counts {
     pub live_pinned: u64,
     /// Graphs that exist.
     pub live_graphs: u64,
+    /// Graphs that step scopes have built.
+    pub graphs_built: u64,
+    /// Nodes that they have changed in place.
+    pub graph_updates: u64,
     /// Bytes allocated, over all devices.
     pub device_bytes: u64,
     /// Commands that have not finished.
@@ -128,7 +132,7 @@ impl Driver {
             live_streams: (state.streams.live() - default_streams) as u64,
             live_events: state.events.live() as u64,
             live_allocations: state.allocations.live() as u64 - state.counts.live_pinned,
-            live_graphs: state.graphs.live() as u64,
+            live_graphs: (state.graphs.live() + state.chains.len()) as u64,
             device_bytes: state
                 .devices
                 .iter()

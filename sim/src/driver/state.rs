@@ -48,6 +48,8 @@ pub(crate) struct State {
     pub allocations: Table<Allocation>,
     pub pinned: FxHashMap<usize, SharedMemory>,
     pub graphs: Table<GraphState>,
+    /// The graphs that a runtime has built node by node.
+    pub chains: FxHashMap<u64, Vec<tidelock::backend::Node>>,
     pub groups: Table<Group>,
     pub captures: SlotMap<CaptureKey, Capture>,
     pub stalls: Vec<NodeKey>,
@@ -91,6 +93,7 @@ impl State {
             allocations: Table::new("allocation", id),
             pinned: FxHashMap::default(),
             graphs: Table::new("graph", id),
+            chains: FxHashMap::default(),
             groups: Table::new("collective", id),
             captures: SlotMap::with_key(),
             stalls: Vec::new(),

@@ -6,14 +6,19 @@ mod launch;
 mod measure;
 mod memory;
 mod opencl;
+mod priced;
+mod programs;
 mod scaling;
 mod staging;
 mod starpu;
+mod wakeups;
 
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use measure::{Driver, Row};
+use priced::Peer;
+use programs::Program;
 use tidelock_gpu::Cuda;
 use tidelock_tests::{Outcome, drivers};
 
@@ -23,6 +28,18 @@ const SUBSTITUTED: &str = "TIDELOCK_DO_NOTHING_DRIVER";
 type Build = fn(Driver) -> Outcome<Row>;
 
 const ROWS: &[(&str, Build)] = &[
+    ("priced_1_stream_vs_cudarc", |driver| priced::row(driver, Program::random(1), false, Peer::Cudarc)),
+    ("priced_1_stream_vs_raw", |driver| priced::row(driver, Program::random(1), false, Peer::Raw)),
+    ("priced_4_streams_vs_cudarc", |driver| priced::row(driver, Program::random(4), false, Peer::Cudarc)),
+    ("priced_4_streams_vs_raw", |driver| priced::row(driver, Program::random(4), false, Peer::Raw)),
+    ("priced_pipeline_vs_cudarc", |driver| priced::row(driver, Program::pipeline(), false, Peer::Cudarc)),
+    ("priced_pipeline_vs_raw", |driver| priced::row(driver, Program::pipeline(), false, Peer::Raw)),
+    ("priced_decode_vs_cudarc", |driver| priced::row(driver, Program::decode(), false, Peer::Cudarc)),
+    ("priced_decode_vs_raw", |driver| priced::row(driver, Program::decode(), false, Peer::Raw)),
+    ("priced_step_vs_raw", |driver| priced::row(driver, Program::decode(), true, Peer::Raw)),
+    ("priced_two_threads", scaling::threads),
+    ("wake_await", |_| wakeups::row("a future", wakeups::awaited)),
+    ("wake_timeout", |_| wakeups::row("a wait with a timeout", wakeups::timed)),
     ("launch_1_stream", |driver| launch::against_cudarc(driver, 1)),
     ("launch_4_streams", |driver| launch::against_cudarc(driver, 4)),
     ("alloc_drop", memory::against_cudarc),
@@ -39,8 +56,6 @@ const ROWS: &[(&str, Build)] = &[
     ("held_1m", scaling::held),
     ("pool_blocks_1m", memory::live_blocks),
     ("pool_blocks_1m_all_in_use", memory::all_live_blocks),
-    ("two_threads", |driver| scaling::threads(driver, 0)),
-    ("two_threads_slow_driver", |driver| scaling::threads(driver, 1500)),
     ("starpu", starpu::submit),
 ];
 

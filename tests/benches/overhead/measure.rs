@@ -59,6 +59,14 @@ impl Side {
     pub fn new(label: &'static str, round: impl FnMut() -> Outcome<f64> + 'static) -> Self {
         Self { label, round: Box::new(round) }
     }
+
+    /// Has the do-nothing driver charge for its calls. A GPU's does anyway.
+    pub fn priced(mut self, driver: Driver) -> Self {
+        match driver {
+            Driver::DoNothing => Self::new(self.label, move || drivers::priced(&mut self.round)),
+            Driver::Gpu => self,
+        }
+    }
 }
 
 pub struct Row {

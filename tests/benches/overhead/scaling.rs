@@ -3,10 +3,10 @@
 use std::sync::Barrier;
 
 use tidelock::Grid;
-use tidelock_tests::{Outcome, drivers, kernels};
+use tidelock_tests::{Outcome, kernels};
 
 use crate::launch::{BUFFERS, Launcher, OPERATIONS, picks};
-use crate::measure::{Bench, Driver, Row, Side, absent, timed};
+use crate::measure::{Bench, Driver, Row, Side, timed};
 
 const STREAMS: usize = 4;
 const THOUSAND: usize = 1000;
@@ -87,26 +87,20 @@ pub fn ranges(_: Driver) -> Outcome<Row> {
     Row::on_cuda([side("each of 4,096 ranges", 4096)?, side("each of 64 ranges", 64)?])
 }
 
-/// Threads with a stream and buffers each, in one runtime. The time is the wall time over all their launches, so
-/// a ratio of 0.5 is perfect and above 1 is a loss.
-pub fn threads(driver: Driver, delay_ns: u64) -> Outcome<Row> {
-    if delay_ns > 0 && driver == Driver::Gpu {
-        return Err(absent("it needs the do-nothing driver: pass --no-gpu"));
-    }
+/// Threads with a stream and buffers each, in one runtime. Each thread's time for a launch, so a ratio of 1 is perfect.
+pub fn threads(driver: Driver) -> Outcome<Row> {
     let side = |label, threads: usize| -> Outcome<Side> {
         let bench = Bench::new()?;
         let launcher = |i| Launcher::on(vec![bench.0.stream(format!("thread {i}"))?], BUFFERS);
         let launchers = (0..2).map(launcher).collect::<Outcome<Vec<_>>>()?;
-        let picks = picks(if delay_ns > 0 { OPERATIONS / 5 } else { OPERATIONS }, 1, BUFFERS);
-        Ok(Side::new(label, move || {
+        let picks = picks(OPERATIONS / 5, 1, BUFFERS);
+        let round = move || {
             let (Bench(runtime), ready) = (&bench, Barrier::new(threads));
             let work = |launcher: &Launcher| {
                 ready.wait();
                 launcher.launch(&picks)
             };
-            let set_delay = |delay| (delay_ns > 0).then(|| drivers::set_call_delay(delay));
-            set_delay(delay_ns);
-            let time = timed(threads * picks.len(), || {
+            let time = timed(picks.len(), || {
                 std::thread::scope(|scope| {
                     let running: Vec<_> =
                         launchers[..threads].iter().map(|own| scope.spawn(|| work(own))).collect();
@@ -115,10 +109,10 @@ pub fn threads(driver: Driver, delay_ns: u64) -> Outcome<Row> {
                         .try_for_each(|thread| thread.join().map_err(|_| "a thread panicked")?)
                 })
             });
-            set_delay(0);
             runtime.synchronize()?;
             time
-        }))
+        };
+        Ok(Side::new(label, round).priced(driver))
     };
     Row::on_cuda([side("two threads", 2)?, side("one thread", 1)?])
 }

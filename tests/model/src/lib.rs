@@ -34,7 +34,13 @@ pub fn play(setup: &Setup, steps: &[Step]) -> Run {
     let (sim, runtime) = setup.build();
     let driver = sim.driver();
     let mut player = player::Player::new(&runtime, setup);
-    steps.iter().for_each(|step| player.step(*step));
+    match player.first_stream().filter(|_| setup.loops()).map(|stream| stream.step("loop")) {
+        // A shape must come a few times to get a graph.
+        Some(mut scope) => steps[..steps.len() / 3].chunks(8).flat_map(|body| [body; 4]).for_each(|body| {
+            scope.run(|| body.iter().for_each(|step| player.step_mostly_on_first_stream(*step)))
+        }),
+        None => steps.iter().for_each(|step| player.step(*step)),
+    }
     driver.stop_faults();
     let history = player.finish();
     let compared = judge::judge(&history, driver.counts().faults > 0);

@@ -123,6 +123,15 @@ impl<'a> Player<'a> {
         }
     }
 
+    pub fn first_stream(&self) -> Option<&Stream> {
+        self.streams.first()
+    }
+
+    pub fn step_mostly_on_first_stream(&mut self, mut step: Step) {
+        step[1] *= u8::from(step[1] < 32);
+        self.step(step);
+    }
+
     pub fn step(&mut self, step: Step) {
         let Some(stream) = pick(&self.streams, step[1]).cloned() else { return };
         let Err(error) = self.try_step(&stream, step) else { return };

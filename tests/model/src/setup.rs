@@ -44,6 +44,11 @@ impl Setup {
         }
     }
 
+    /// Whether the program is the bodies of loops, in a step scope.
+    pub(crate) fn loops(&self) -> bool {
+        self.bytes[1] / 2 % 4 == 3
+    }
+
     pub(crate) fn build(&self) -> (Sim, Runtime) {
         let [_, _, _, schedule, flags, limit, a, b] = self.bytes;
         let schedule = match schedule % 8 {

@@ -5,12 +5,14 @@
 
 #![allow(non_snake_case, missing_docs, clippy::missing_safety_doc, reason = "this is CUDA's interface")]
 
+mod prices;
 mod profiler;
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
+
+use prices::charge;
 
 const LAG: u64 = 1000;
 /// A stream moves the clock once in this many operations, so that threads seldom share a cache line.
@@ -43,7 +45,6 @@ static NEXT_EVENT: Counter = Counter::new(1);
 /// When each event finishes. Events that share a slot may finish late, and never early.
 static DUE: [AtomicU64; EVENTS] = [const { AtomicU64::new(0) }; EVENTS];
 static COUNTING: AtomicBool = AtomicBool::new(false);
-static DELAY_NS: AtomicU64 = AtomicU64::new(0);
 
 /// Starts or stops counting calls, and returns the count since the last time. Timed rounds do not count.
 #[unsafe(no_mangle)]
@@ -52,25 +53,8 @@ pub extern "C" fn nullcuda_count_calls(on: bool) -> u64 {
     CALLS.0.swap(0, Relaxed)
 }
 
-/// Makes each call that puts something on a stream take this long.
-#[unsafe(no_mangle)]
-pub extern "C" fn nullcuda_set_delay(nanoseconds: u64) {
-    DELAY_NS.store(nanoseconds, Relaxed);
-}
-
-fn delay() {
-    #[cold]
-    fn spin(time: Duration) {
-        let start = Instant::now();
-        while start.elapsed() < time {}
-    }
-    if let nanoseconds @ 1.. = DELAY_NS.load(Relaxed) {
-        spin(Duration::from_nanos(nanoseconds));
-    }
-}
-
-fn operate(stream: Option<&Counter>) {
-    delay();
+fn operate(stream: Option<&Counter>, price: u64) {
+    charge(price);
     if stream.is_some_and(|stream| stream.add(1).is_multiple_of(BATCH)) {
         CLOCK.0.fetch_add(BATCH, Relaxed);
     }
@@ -118,15 +102,15 @@ driver! {
     cuInit | cuDevicePrimaryCtxRelease_v2 | cuCtxSetCurrent | cuCtxEnablePeerAccess | cuStreamDestroy_v2
     | cuEventDestroy_v2 | cuEventElapsedTime | cuMemFree_v2 | cuMemFreeAsync | cuModuleUnload | cuFuncSetAttribute
     | cuThreadExchangeStreamCaptureMode | cuStreamBeginCapture_v2 | cuStreamEndCapture | cuGraphInstantiateWithFlags
-    | cuGraphDestroy | cuGraphExecDestroy | cuGraphLaunch | cuMemcpyPeerAsync
+    | cuGraphDestroy | cuGraphExecDestroy | cuMemcpyPeerAsync | cuGraphCreate | cuGraphAddKernelNode
+    | cuGraphAddMemcpyNode | cuGraphAddMemsetNode | cuMemHostRegister_v2 | cuMemHostUnregister
     | cuCtxPushCurrent_v2 | cuCtxPopCurrent_v2: () {}
 
     cuGetErrorName | cuGetErrorString: (_status: c_int, text: &mut *const c_char) { *text = c"unknown".as_ptr() }
     cuDeviceGet | cuCtxGetDevice | cuDeviceCanAccessPeer: (answer: &mut c_int) { *answer = 0 }
-    cuDeviceGetCount | cuDeviceGetAttribute: (answer: &mut c_int) { *answer = 1 }
+    cuDeviceGetCount: (answer: &mut c_int) { *answer = 2 }
+    cuDeviceGetAttribute: (answer: &mut c_int) { *answer = 1 }
     cuDeviceTotalMem_v2: (bytes: &mut usize) { *bytes = 80 << 30 }
- cuMemHostRegister_v2: () {}
- cuMemHostUnregister: () {}
     cuDeviceGetName: (name: &mut [u8; 18]) { *name = *b"do-nothing driver\0" }
     cuDevicePrimaryCtxRetain | cuCtxGetCurrent | cuModuleLoadData | cuModuleLoadDataEx
     | cuModuleGetFunction: (handle: &mut usize) { *handle = CONTEXT }
@@ -137,17 +121,25 @@ driver! {
 
     cuEventCreate: (event: &mut u64) { *event = NEXT_EVENT.add(1) }
     cuEventRecord: (event: usize) {
-        delay();
+        charge(prices::RECORD);
         DUE[event % EVENTS].store(CLOCK.0.load(Relaxed) + LAG, Relaxed)
     }
     cuEventQuery: (event: usize) {
+        charge(prices::QUERY);
         if DUE[event % EVENTS].load(Relaxed) > CLOCK.0.load(Relaxed) {
             note_fruitless_query();
             return NOT_READY;
         }
     }
     cuEventSynchronize: (event: usize) { CLOCK.0.fetch_max(DUE[event % EVENTS].load(Relaxed), Relaxed) }
-    cuStreamWaitEvent: () { delay() }
+    cuStreamWaitEvent: () { charge(prices::WAIT) }
+    cuGraphLaunch: (_graph: usize, stream: Stream) { operate(stream, prices::GRAPH) }
+    cuGraphExecKernelNodeSetParams | cuGraphExecMemcpyNodeSetParams
+    | cuGraphExecMemsetNodeSetParams: () { charge(prices::LAUNCH) }
+    cuLaunchHostFunc: (_stream: usize, function: extern "C" fn(*mut c_void), data: *mut c_void) {
+        charge(prices::CALLBACK);
+        function(data)
+    }
 
     cuMemAlloc_v2 | cuMemAllocAsync: (address: &mut u64, bytes: u64) { *address = reserve(bytes) }
     // SAFETY: Any size may be asked for.
@@ -156,8 +148,8 @@ driver! {
     cuMemFreeHost: (memory: *mut c_void) { unsafe { free(memory) } }
 
     cuMemcpyHtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2 | cuMemsetD8Async | cuMemsetD16Async
-    | cuMemsetD32Async: (_to: u64, _from: u32, _len: usize, stream: Stream) { operate(stream) }
+    | cuMemsetD32Async: (_to: u64, _from: u32, _len: usize, stream: Stream) { operate(stream, prices::LAUNCH) }
     cuLaunchKernel: (_kernel: usize, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _shared: u32, stream: Stream) {
-        operate(stream)
+        operate(stream, prices::LAUNCH)
     }
 }

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use tidelock::Runtime;
+use tidelock::{Runtime, StreamOptions};
 use tidelock_gpu::Cuda;
 use tidelock_tests::{Fixture, Kind, Outcome, Scenario, drivers, kernels, scenario};
 
@@ -17,6 +17,8 @@ pub fn scenarios() -> Vec<Scenario> {
     [
         scenario!(a_launch_makes_two_driver_calls_and_no_allocation),
         scenario!(a_warm_pool_makes_no_driver_call_and_no_allocation),
+        scenario!(launches_on_several_devices_make_no_allocation),
+        scenario!(a_steady_step_makes_no_allocation_for_a_launch),
         scenario!(bookkeeping_is_small_and_flat),
         scenario!(bookkeeping_is_linear_in_the_streams),
         scenario!(the_memory_of_held_work_goes_with_it),
@@ -65,6 +67,37 @@ fn a_launch_makes_two_driver_calls_and_no_allocation(fixture: &Fixture) -> Outco
     // One call finds the current context and one launches. Progress marks add a few in a hundred.
     let calls = drivers::count_calls(launches)?;
     assert!((2 * OPERATIONS..2 * OPERATIONS + OPERATIONS / 10).contains(&calls), "{calls} calls");
+    Ok(())
+}
+
+fn launches_on_several_devices_make_no_allocation(fixture: &Fixture) -> Outcome {
+    let runtime = fixture.watch(Runtime::new(Cuda::with_devices(&[0, 1])?))?;
+    let (first, second) =
+        (runtime.stream("first")?, runtime.stream_with("second", StreamOptions::new().device(1))?);
+    let (a, b) = (first.alloc(64)?, second.alloc(64)?);
+    let launches = || {
+        (0..OPERATIONS).try_for_each(|_| {
+            kernels::step(first.op("step"), &a, 1, 1)?;
+            second.copy(&a, &b)?;
+            kernels::step(second.op("step"), &b, 1, 1).map(drop)
+        })
+    };
+    launches()?;
+    let before = ALLOCATIONS.get();
+    launches()?;
+    assert_eq!(ALLOCATIONS.get() - before, 0);
+    Ok(())
+}
+
+fn a_steady_step_makes_no_allocation_for_a_launch(fixture: &Fixture) -> Outcome {
+    let stream = fixture.watch(Runtime::new(Cuda::new(0)?))?.stream("stream")?;
+    let (mut step, x) = (stream.step("step"), stream.alloc(64)?);
+    let mut run =
+        || step.run(|| (0..400).try_for_each(|_| kernels::step(stream.op("step"), &x, 1, 1).map(drop)));
+    (0..30).try_for_each(|_| run().and_then(|()| stream.synchronize()))?;
+    let before = ALLOCATIONS.get();
+    // The graph and its event, each behind a call that finds the current context.
+    assert_eq!((drivers::count_calls(run)?, ALLOCATIONS.get() - before), (4, 0));
     Ok(())
 }
 

@@ -23,6 +23,7 @@ mod residency;
 mod rmm;
 mod several_pools;
 mod snapshots;
+mod steps;
 mod streams;
 mod stuck;
 mod support;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
         rmm::scenarios,
         several_pools::scenarios,
         snapshots::scenarios,
+        steps::scenarios,
         streams::scenarios,
         stuck::scenarios,
         table::scenarios,

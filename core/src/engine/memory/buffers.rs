@@ -32,6 +32,7 @@ impl Memory {
         if let Storage::Foreign(foreign) = &storage {
             self.occupied.add(foreign.extent);
             self.imports += 1;
+            self.mappings += 1;
             self.needs_attention = true;
         }
         let whole_object = self.devices.get(device as usize).is_some_and(|device| device.whole_objects);
@@ -88,6 +89,15 @@ impl Memory {
         }
     }
 
+    pub fn is_untouched(&self, key: BufferKey) -> bool {
+        self.buffers[key].history.is_untouched()
+    }
+
+    /// Whether anything refers to a buffer, apart from the caller if that `holds` it. A frozen one counts as held.
+    pub fn has_holder(&self, key: BufferKey, holds: bool) -> bool {
+        self.buffers.get(key).is_some_and(|buffer| buffer.refs > u32::from(holds) || buffer.read_only)
+    }
+
     pub fn retain_buffer(&mut self, key: BufferKey) {
         self.buffers[key].refs += 1;
     }
@@ -113,6 +123,9 @@ impl Memory {
             if let Some(freed) = &mut self.freed {
                 freed.push((pool.region(block, bytes), pool.origin(block)));
                 self.needs_attention = true;
+            }
+            if buffer.history.has_user_besides(pool.origin(block)) {
+                self.streams[pool.origin(block).index()].feeds_others = true;
             }
             buffer.history.add_last_uses(order, pool.uses_mut(block));
             pool.give_back(block, bytes, order);

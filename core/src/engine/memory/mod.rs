@@ -20,7 +20,7 @@ use slotmap::SlotMap;
 pub(crate) use host_pool::{HostGrowth, HostPool};
 pub(crate) use loans::{Borrower, Loan};
 pub(crate) use occupied::Extent;
-pub(crate) use pool::{BlockKey, Search, Ticket};
+pub(crate) use pool::{BlockKey, Search, Thrift, Ticket};
 pub(crate) use release::Done;
 pub(crate) use residency::{Evictable, Move, Purpose, Residency};
 pub(crate) use storage::{Borrowed, Chore, Foreign, HostStorage, Object, Storage};
@@ -65,6 +65,8 @@ struct Stream {
     releases: BTreeMap<(u64, u64), (Storage, Frontier)>,
     /// If its device has failed, the last position that is known to have ended well.
     dead_after: Option<u64>,
+    /// Other streams have used buffers that it allocated.
+    feeds_others: bool,
 }
 
 pub(crate) struct Memory {
@@ -98,6 +100,8 @@ pub(crate) struct Memory {
     waiters: usize,
     /// Rises whenever a request for memory that failed might now succeed.
     version: u64,
+    /// Rises whenever an address may come to mean other memory than it did.
+    mappings: u64,
     needs_attention: bool,
 }
 
@@ -132,6 +136,7 @@ impl Memory {
             notices: Vec::new(),
             waiters: 0,
             version: 0,
+            mappings: 0,
             needs_attention: false,
         };
         memory.device_pools =
@@ -141,6 +146,7 @@ impl Memory {
 
     pub fn open_stream(&mut self, slot: Slot) {
         self.streams.resize_with(self.streams.len().max(slot.index() + 1), Stream::default);
+        self.streams[slot.index()].feeds_others = false;
     }
 
     pub fn host_pool(&self) -> &HostPool {
@@ -166,6 +172,10 @@ impl Memory {
         if self.waiters > 0 && !matches!(self.notices.last(), Some(Notice::Changed)) {
             self.notify(Notice::Changed);
         }
+    }
+
+    pub fn mappings(&self) -> u64 {
+        self.mappings
     }
 
     pub fn version(&self) -> u64 {

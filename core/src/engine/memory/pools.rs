@@ -1,7 +1,7 @@
 //! Every pool of device memory: each device's own, and those that the user made.
 
 use super::Memory;
-use super::pool::{BlockKey, Growth, Pool, Search, Ticket};
+use super::pool::{BlockKey, Growth, Pool, Search, Thrift, Ticket};
 use super::storage::{Chore, Storage};
 use crate::backend::{BufferKey, RawMemory, Region};
 use crate::engine::keys::PoolKey;
@@ -87,6 +87,14 @@ impl Memory {
     ) -> Option<BlockKey> {
         let pool = &mut self.pools[pool];
         pool.take(bytes, slot, search, order)
+    }
+
+    /// A wait for another stream could deadlock behind work that may block, so pools grow freely while there is any.
+    pub fn thrift(&self, order: &Order, pool: PoolKey, slot: Slot, bytes: usize) -> Thrift {
+        match order.blocking().next() {
+            Some(_) => Thrift::Grow,
+            None => self.pools[pool].thrift(bytes, slot, self.streams[slot.index()].feeds_others),
+        }
     }
 
     /// Ends a pool's growth, and takes a block for `bytes` from the new memory, if there is any.

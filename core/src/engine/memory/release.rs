@@ -120,6 +120,7 @@ impl Memory {
     }
 
     pub fn add_chore(&mut self, chore: Chore) {
+        self.mappings += u64::from(chore.frees());
         if self.frees_wait && chore.frees() { &mut self.waiting_chores } else { &mut self.chores }
             .push(chore);
         self.needs_attention = true;

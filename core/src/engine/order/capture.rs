@@ -34,10 +34,6 @@ impl Recorder {
         Self { clocks: vec![Vec::new(); streams], buffers: BTreeMap::new() }
     }
 
-    pub fn has(&self, buffer: BufferKey) -> bool {
-        self.buffers.contains_key(&buffer)
-    }
-
     /// Adds an operation, and returns it with those that it must wait for.
     pub fn add(
         &mut self,
@@ -84,11 +80,6 @@ impl Recorder {
         clock.raise(point);
         self.clocks[lane.index()].push(clock);
         (point, waits)
-    }
-
-    /// The buffers that it uses.
-    pub fn buffers(&self) -> Vec<BufferKey> {
-        self.buffers.keys().copied().collect()
     }
 
     /// The accesses of the graph as one operation.

@@ -3,17 +3,23 @@
 use std::ops::Range;
 
 use super::Order;
-use super::clock::{Clock, Frontier, Point};
+use super::clock::{Clock, Frontier, Point, Slot};
 use super::deps::{Deps, Why};
 use super::hazards::{Hazard, Hazards, Touch};
 use crate::backend::{BufferKey, Use};
+
+/// For this many uses after it is made, and after it passes to another stream, a buffer's uses are told apart by their number.
+const YOUTH: u8 = 4;
+const YOUTH_AFTER_CROSSING: u8 = 32;
 
 /// What tracking an operation's uses found.
 #[derive(Default)]
 pub(crate) struct Tracked {
     pub deps: Deps,
-    /// It writes a buffer that several streams use, so another stream is likely to want its event.
+    /// It writes a buffer that another stream used last, and which is likely to want it back.
     pub shared_write: bool,
+    /// A hash of how long each of its buffers has been with this stream.
+    pub ages: u32,
     /// It uses a promised buffer that may not be filled yet.
     pub gated: bool,
 }
@@ -65,6 +71,9 @@ pub(crate) struct History {
     bytes: usize,
     device: u32,
     users: Users,
+    last_user: Slot,
+    /// Falls with each use, to zero.
+    youth: u8,
     /// It is known to have no unfinished inherited uses and no gate, and not to be frozen.
     plain: bool,
     /// A stream of another device has used it.
@@ -86,6 +95,8 @@ impl History {
             bytes,
             device,
             users,
+            last_user: Slot::default(),
+            youth: YOUTH,
             plain: false,
             used_remotely: false,
             whole_object,
@@ -140,8 +151,24 @@ impl History {
         if !alone {
             let first = self.users == Users::NONE;
             self.users = if first { Users(slot.0) } else { Users::SEVERAL };
-            follower.tracked.shared_write |= writes & !first;
+            // Without a branch, which the processor could not predict.
+            let crossed = (std::mem::replace(&mut self.last_user, slot) != slot) & !first;
+            self.youth = self.youth.max(YOUTH_AFTER_CROSSING * u8::from(crossed));
+            follower.tracked.shared_write |= writes & crossed;
         }
+        follower.tracked.ages = follower.tracked.ages.wrapping_mul(33).wrapping_add(self.youth.into());
+        self.youth = self.youth.saturating_sub(1);
+    }
+
+    /// Whether any stream but this one has used it.
+    #[inline]
+    pub fn has_user_besides(&self, slot: Slot) -> bool {
+        self.users != Users(slot.0) && self.users != Users::NONE
+    }
+
+    /// Whether it is as it was allocated.
+    pub fn is_untouched(&self) -> bool {
+        self.users == Users::NONE && !self.frozen && !self.gated
     }
 
     /// Tracks any use. Says if it was noted among the hazards.

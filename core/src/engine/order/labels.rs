@@ -2,6 +2,7 @@
 //!
 //! A position has its place in a ring, so a finished operation's label needs no retiring: it is written over.
 
+use super::habits::Habit;
 use crate::Name;
 use crate::error::Site;
 
@@ -10,36 +11,42 @@ const LEAST_ROOM: usize = 4;
 #[derive(Default)]
 pub(super) struct Labels {
     /// Its length is a power of two.
-    ring: Vec<(Name, Site)>,
+    ring: Vec<(Name, Site, u32)>,
     last: u64,
 }
 
 impl Labels {
     /// Labels the next position. Those up to `finished` need theirs no longer.
     #[inline(always)]
-    pub fn push(&mut self, position: u64, finished: u64, label: (&Name, Site)) {
+    pub fn push(&mut self, position: u64, finished: u64, label: (&Name, Site), ages: u32) {
         if position - finished > self.ring.len() as u64 {
             self.grow(label);
         }
         let index = self.index(position);
-        let (name, site) = &mut self.ring[index];
-        *name = label.0.clone();
-        (*site, self.last) = (label.1, position);
+        self.ring[index] = (label.0.clone(), label.1, ages);
+        self.last = position;
     }
 
     /// Doubles the ring. Each label is then in both halves, and so in its new place.
     #[cold]
     fn grow(&mut self, filler: (&Name, Site)) {
         match self.ring.len() {
-            0 => self.ring = vec![(filler.0.clone(), filler.1); LEAST_ROOM],
+            0 => self.ring = vec![(filler.0.clone(), filler.1, 0); LEAST_ROOM],
             _ => self.ring.extend_from_within(..),
         }
     }
 
     /// The label of an unfinished position, if it has had its turn.
     pub fn get(&self, position: u64) -> Option<(&Name, Site)> {
-        let (name, site) = (position <= self.last).then(|| &self.ring[self.index(position)])?;
+        let (name, site, _) = (position <= self.last).then(|| &self.ring[self.index(position)])?;
         Some((name, site))
+    }
+
+    /// The habit of an unfinished position that has had its turn.
+    #[inline]
+    pub fn habit(&self, position: u64) -> Habit {
+        let (name, site, ages) = &self.ring[self.index(position)];
+        Habit::of(name, site, *ages)
     }
 
     #[inline(always)]
@@ -57,7 +64,12 @@ mod tests {
         let mut labels = Labels::default();
         for position in 101..400 {
             let finished = 100 + (position - 100) / 3;
-            labels.push(position, finished, (&position.to_string().into(), std::panic::Location::caller()));
+            labels.push(
+                position,
+                finished,
+                (&position.to_string().into(), std::panic::Location::caller()),
+                0,
+            );
             for earlier in finished + 1..=position {
                 assert_eq!(labels.get(earlier).unwrap().0.to_string(), earlier.to_string());
             }

@@ -27,13 +27,22 @@ pub(super) struct Mark {
     /// Includes the mark's own point.
     pub clock: Clock,
     /// Its stream's `extra_entries` at its point.
-    entries: u64,
+    entries: i64,
     /// Counts records, on all streams.
     number: u64,
     /// One for its stream's list, and one for each thread that is using the event.
     refs: u32,
-    /// Something asked for an event at just this position.
-    demanded: bool,
+    pub reason: Reason,
+}
+
+/// Why an event was recorded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// A rule for all operations, or for its kind.
+    Rule,
+    Habit,
+    /// Something asked for one at just this position.
+    Demand,
 }
 
 /// An event that is about to be recorded outside its stream's turn.
@@ -43,7 +52,7 @@ pub(crate) struct LateMark {
     pub record: Record,
     point: Point,
     clock: Clock,
-    entries: u64,
+    entries: i64,
     spare: Option<MarkKey>,
 }
 
@@ -98,13 +107,20 @@ impl Order {
         self.streams[point.slot().index()].marked < point.position()
     }
 
+    /// Whether an unfinished operation has an event that the host asked for.
+    pub fn has_own_mark(&self, point: Point) -> bool {
+        self.mark_for(point).is_some_and(|(position, key)| {
+            position == point.position() && self.marks[key].reason == Reason::Demand
+        })
+    }
+
     /// Prepares an event for all that is issued on a stream.
     pub fn begin_late_mark(&mut self, slot: Slot) -> LateMark {
         let (record, spare) = self.take_spare(self.streams[slot.index()].device());
         let mut clock = spare.map(|key| std::mem::take(&mut self.marks[key].clock)).unwrap_or_default();
         let stream = &mut self.streams[slot.index()];
         stream.recorders += 1;
-        stream.extra_entries += u64::from(stream.issued > self.finished.get(slot));
+        stream.extra_entries += i64::from(stream.issued > self.finished.get(slot));
         clock.assign(&stream.clock);
         LateMark {
             stream: stream.raw,
@@ -126,7 +142,7 @@ impl Order {
             return self.release(key);
         }
         self.marks[key].clock = late.clock;
-        self.publish(key, late.point, late.entries, true);
+        self.publish(key, late.point, late.entries, Reason::Demand);
     }
 
     #[inline(always)]
@@ -154,7 +170,7 @@ impl Order {
                 entries: 0,
                 number: 0,
                 refs: 1,
-                demanded: false,
+                reason: Reason::Rule,
             }));
         };
         let mark = &mut self.marks[key];
@@ -163,9 +179,9 @@ impl Order {
     }
 
     #[inline(always)]
-    pub(super) fn publish(&mut self, key: MarkKey, point: Point, entries: u64, demanded: bool) {
+    pub(super) fn publish(&mut self, key: MarkKey, point: Point, entries: i64, reason: Reason) {
         let mark = &mut self.marks[key];
-        (mark.point, mark.entries, mark.number, mark.demanded) = (point, entries, self.records, demanded);
+        (mark.point, mark.entries, mark.number, mark.reason) = (point, entries, self.records, reason);
         let stream = &mut self.streams[point.slot().index()];
         stream.marks.push_back((point.position(), key));
         stream.marked = point.position();
@@ -185,7 +201,7 @@ impl Order {
         // A waiter that lost its mark would wait for the next, which must not be behind anything that blocks.
         if marks[index + 1].0 - marks[index - 1].0 <= WIDEST_GAP
             && self.streams.iter().all(passed)
-            && !(self.settings.precise || self.marks[key].demanded)
+            && !(self.settings.precise || self.marks[key].reason == Reason::Demand)
             && self.blocking.is_empty()
             // With several devices, a mark is the only record of what its position follows on the others.
             && self.spare_marks.len() == 1
@@ -259,7 +275,7 @@ impl Order {
         while let Some(key) = next {
             let mark = &self.marks[key];
             let remote = |point: &Point| self.device_of(point.slot()) != mark.event.device();
-            let points: Vec<_> = mark.clock.points().filter(remote).collect();
+            let points: SmallVec<[_; PROBES]> = mark.clock.points().filter(remote).collect();
             for witness in self.pin_marks_for(&points) {
                 let is_known = witnesses.iter().any(|known| known.key == witness.key);
                 if is_known { self.release(witness.key) } else { witnesses.push(witness) }
@@ -288,15 +304,16 @@ impl Order {
         let stream = &mut self.streams[slot.index()];
         stream.marked = stream.marked.max(position);
         stream.waits.drain(..stream.waits.partition_point(|note| note.position <= position));
-        if position == stream.issued {
-            stream.finished_entries = stream.extra_entries;
-        }
         while let Some(&(_, key)) = self.streams[slot.index()].marks.front().filter(|mark| mark.0 <= position)
         {
             let stream = &mut self.streams[slot.index()];
             stream.marks.pop_front();
-            stream.finished_entries = stream.finished_entries.max(self.marks[key].entries);
+            stream.finished_entries = self.marks[key].entries;
             self.release(key);
+        }
+        let stream = &mut self.streams[slot.index()];
+        if position == stream.issued {
+            stream.finished_entries = stream.extra_entries;
         }
     }
 
@@ -332,23 +349,18 @@ impl Order {
         spare.map(|key| self.marks.remove(key).expect("spare keys are live").event).collect()
     }
 
-    /// Whether the operation being issued at `point` should be followed by an event, though none is demanded.
-    ///
-    /// An event after each operation costs driver calls, while a late one makes its consumer wait for
-    /// unrelated work. So events thin out for as long as no consumer is hurt.
+    /// Why the operation being issued at `point` should be followed by an event, though none is demanded.
     #[inline(always)]
-    pub(super) fn wants_mark(&mut self, point: Point, likely_wanted: bool) -> bool {
-        let stream = &mut self.streams[point.slot().index()];
-        let unmarked = point.position() - stream.marked;
+    pub(super) fn wants_mark(&mut self, point: Point, likely_wanted: bool) -> Option<Reason> {
+        let stream = &self.streams[point.slot().index()];
         let last = stream.life == Life::Closing && point.position() == stream.submitted;
-        if self.settings.precise || unmarked >= self.mark_period || last {
-            return true;
+        let has_others = self.live_streams + self.closing_streams > 1;
+        let is_due = has_others & likely_wanted || point.position() - stream.marked >= self.mark_period;
+        if is_due && !stream.in_step || self.settings.precise || last {
+            return Some(Reason::Rule);
         }
-        if self.live_streams + self.closing_streams == 1 {
-            return false;
-        }
-        stream.since_overwait += 1;
-        likely_wanted || unmarked >= stream.since_overwait / 64
+        (has_others && self.habits.spend(stream.labels.habit(point.position()), !stream.in_step))
+            .then_some(Reason::Habit)
     }
 
     pub(super) fn check_marks(&self) {

@@ -5,6 +5,7 @@
 mod capture;
 mod clock;
 mod deps;
+mod habits;
 mod hazards;
 mod history;
 mod labels;
@@ -50,6 +51,7 @@ pub(crate) struct Order {
     finished: Clock,
     /// Operations marked `may_block` that may not have finished.
     blocking: Frontier,
+    habits: habits::Habits,
     marks: SlotMap<streams::MarkKey, marks::Mark>,
     /// For each device, the marks whose events are free.
     spare_marks: Vec<Vec<streams::MarkKey>>,
@@ -75,6 +77,7 @@ impl Order {
             closing_after_poll: 0,
             finished: Clock::default(),
             blocking: Frontier::default(),
+            habits: Default::default(),
             marks: SlotMap::default(),
             spare_marks: vec![Vec::new(); devices],
             polls_due: Vec::new(),

@@ -44,13 +44,14 @@ pub(super) struct Stream {
     pub marked: u64,
     /// Where the device is presumed lost, the last position whose own event has finished.
     ended: u64,
-    /// Operations since a consumer last had to wait for more than it needed.
-    pub since_overwait: u64,
+    /// Its work is being gathered into graphs, which an event would cut in two.
+    pub in_step: bool,
     /// Threads that are recording an event here without holding the turn.
     pub recorders: u32,
     /// The entries that the driver has been given beyond one for each operation, and those known to have finished.
-    pub extra_entries: u64,
-    pub finished_entries: u64,
+    /// A graph that stands for many operations lowers them.
+    pub extra_entries: i64,
+    pub finished_entries: i64,
     pub labels: Labels,
     pub waits: VecDeque<WaitNote>,
 }
@@ -67,7 +68,7 @@ impl Stream {
             marks: VecDeque::new(),
             marked: position,
             ended: position,
-            since_overwait: 0,
+            in_step: false,
             recorders: 0,
             extra_entries: 0,
             finished_entries: 0,
@@ -122,6 +123,15 @@ impl Order {
         self.closing_after_poll = self.closing_after_poll.min(self.closing_streams);
         self.free_slots.extend(slot_is_reusable.then_some(slot));
         Some(stream.raw)
+    }
+
+    pub fn set_in_step(&mut self, slot: Slot, in_step: bool) {
+        self.streams[slot.index()].in_step = in_step;
+    }
+
+    /// Notes commands that the driver got apart from any operation's turn.
+    pub fn add_entries(&mut self, slot: Slot, entries: usize) {
+        self.streams[slot.index()].extra_entries += entries as i64;
     }
 
     pub fn is_gone(&self, slot: Slot) -> bool {
@@ -236,7 +246,8 @@ impl Order {
     pub fn has_room(&self, slot: Slot) -> bool {
         let (stream, in_flight) = (&self.streams[slot.index()], self.in_flight(slot));
         in_flight < self.settings.max_in_flight
-            && in_flight + stream.extra_entries - stream.finished_entries < self.settings.max_queued
+            && in_flight.saturating_add_signed(stream.extra_entries - stream.finished_entries)
+                < self.settings.max_queued
     }
 
     /// The operation whose end would make room, if the stream has none.
@@ -299,7 +310,6 @@ impl Order {
                 stream.life != Life::Gone || positions[0] == positions[3],
                 "a stream went before its work"
             );
-            assert!(stream.finished_entries <= stream.extra_entries);
         }
     }
 }

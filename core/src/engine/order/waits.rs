@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::clock::{Point, Slot};
 use super::deps::{Dep, fewest};
+use super::marks::Reason;
 use super::streams::{MarkKey, WaitNote};
 use super::{LONGEST_PERIOD, Order};
 use crate::Name;
@@ -20,8 +21,7 @@ pub(crate) struct Fence {
     pub stream: RawStream,
     pub waits: SmallVec<[RawEvent; 4]>,
     pub record: Record,
-    /// The host is likely to wait for the event.
-    for_host: bool,
+    reason: Reason,
     pinned: SmallVec<[MarkKey; 4]>,
     spare: Option<MarkKey>,
 }
@@ -47,15 +47,15 @@ impl Order {
 
     /// Starts on the next operation of `slot`, with no wait and no event.
     #[inline(always)]
-    pub fn begin_issue(&mut self, slot: Slot, label: (&Name, Site)) -> Fence {
+    pub fn begin_issue(&mut self, slot: Slot, label: (&Name, Site), ages: u32) -> Fence {
         let stream = &mut self.streams[slot.index()];
-        stream.labels.push(stream.issued + 1, self.finished.get(slot), label);
+        stream.labels.push(stream.issued + 1, self.finished.get(slot), label, ages);
         Fence {
             point: slot.at(stream.issued + 1),
             stream: stream.raw,
             waits: SmallVec::new(),
             record: Record::No,
-            for_host: false,
+            reason: Reason::Rule,
             pinned: SmallVec::new(),
             spare: None,
         }
@@ -70,14 +70,16 @@ impl Order {
         if may_block {
             self.blocking.add(fence.point);
         }
-        if self.wants_mark(fence.point, likely_wanted) {
-            self.demand_mark(fence, false);
+        if let Some(reason) = self.wants_mark(fence.point, likely_wanted) {
+            fence.reason = reason;
+            (fence.record, fence.spare) = self.take_spare(fence.stream.device() as usize);
         }
     }
 
+    /// Has an event follow the operation, for the host to wait for.
     #[inline(never)]
-    pub fn demand_mark(&mut self, fence: &mut Fence, for_host: bool) {
-        fence.for_host |= for_host;
+    pub fn demand_mark(&mut self, fence: &mut Fence) {
+        fence.reason = Reason::Demand;
         if fence.record == Record::No {
             (fence.record, fence.spare) = self.take_spare(fence.stream.device() as usize);
         }
@@ -109,8 +111,12 @@ impl Order {
 
     #[inline(always)]
     fn add_wait(&mut self, fence: &mut Fence, dep: &Dep, (position, key): (u64, MarkKey)) {
-        if position > dep.point.position() {
-            self.streams[dep.point.slot().index()].since_overwait = 0;
+        let producer = &self.streams[dep.point.slot().index()];
+        // Behind the producer's last operation, a late event would have been as good.
+        if (position > dep.point.position() || self.marks[key].reason == Reason::Habit)
+            && producer.issued > dep.point.position()
+        {
+            self.habits.reward(producer.labels.habit(dep.point.position()));
         }
         fence.waits.push(self.retain(key));
         fence.pinned.push(key);
@@ -136,7 +142,7 @@ impl Order {
         let stream = &mut self.streams[slot.index()];
         stream.issued = fence.point.position();
         stream.clock.raise(fence.point);
-        stream.extra_entries += pieces.saturating_sub(1) as u64;
+        stream.extra_entries += pieces as i64 - 1;
         if fence.record != Record::No {
             self.keep_event(fence, event, is_watched_between);
         }
@@ -147,7 +153,7 @@ impl Order {
 
     #[inline(never)]
     fn follow_waits(&mut self, fence: &Fence) {
-        self.streams[fence.point.slot().index()].extra_entries += fence.pinned.len() as u64;
+        self.streams[fence.point.slot().index()].extra_entries += fence.pinned.len() as i64;
         for &key in &fence.pinned {
             self.follow_mark(fence.point.slot(), key);
             self.release(key);
@@ -166,7 +172,7 @@ impl Order {
         stream.extra_entries += 1;
         self.marks[key].clock.assign(&stream.clock);
         let entries = stream.extra_entries;
-        self.publish(key, fence.point, entries, fence.for_host);
+        self.publish(key, fence.point, entries, fence.reason);
         self.thin_marks(fence.point.slot(), is_watched_between);
     }
 }

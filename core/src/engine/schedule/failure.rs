@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Schedule, Turn};
+use super::{Schedule, Stream, Turn};
 use crate::backend::{BufferKey, Mode, Use};
 use crate::engine::operation::{Constraints, Label, Outcome};
 use crate::engine::order::{Order, Point, Slot};
@@ -46,7 +46,8 @@ pub(super) struct Failures {
 pub(super) struct Footprint {
     position: u64,
     sequence: u64,
-    uses: Vec<Use>,
+    /// How many it has.
+    uses: usize,
     sources: Vec<Point>,
 }
 
@@ -190,8 +191,10 @@ impl Schedule {
         } else if self.failures.lost.len() > 1 {
             self.failures.issue_count += 1;
             let (position, sequence) = (point.position(), self.failures.issue_count);
-            let footprint = Footprint { position, sequence, uses: uses.to_vec(), sources: Vec::new() };
-            self.streams[point.slot().index()].footprints.push_back(footprint);
+            let footprint = Footprint { position, sequence, uses: uses.len(), sources: Vec::new() };
+            let stream = &mut self.streams[point.slot().index()];
+            stream.footprints.push_back(footprint);
+            stream.footprint_uses.extend(uses);
         }
         for used in uses.iter().filter(|used| used.mode.writes()) {
             match &failure {
@@ -274,8 +277,11 @@ impl Schedule {
     pub fn settle_through(&mut self, order: &Order, point: Point) {
         let (slot, position) = (point.slot(), point.position());
         self.changed();
-        let prints = &mut self.streams[slot.index()].footprints;
-        prints.drain(..prints.partition_point(|print| print.position <= position));
+        let Stream { footprints: prints, footprint_uses, .. } = &mut self.streams[slot.index()];
+        if !prints.is_empty() {
+            let ended = prints.drain(..prints.partition_point(|print| print.position <= position));
+            footprint_uses.drain(..ended.map(|print| print.uses).sum::<usize>());
+        }
         // Values are published here, under the same lock as the completion that a waiter sees (P4).
         while let Some(&(at, key, value)) =
             self.streams[slot.index()].signals.front().filter(|s| s.0 <= position)
@@ -319,19 +325,26 @@ impl Schedule {
     /// Goes through the unfinished operations in the order of their issue, and fails those that used what a
     /// lost device held or should have made.
     fn undo_dependents(&mut self, order: &Order, device: u32, error: &Error) {
-        let mut unfinished: Vec<_> = (order.slots())
-            .flat_map(|slot| self.streams[slot.index()].footprints.iter().map(move |print| (slot, print)))
-            .collect();
-        unfinished.sort_by_key(|(_, print)| print.sequence);
+        let mut unfinished = Vec::new();
+        for (slot, stream) in order.slots().zip(&self.streams) {
+            let mut uses = stream.footprint_uses.iter().copied();
+            unfinished.extend(
+                stream
+                    .footprints
+                    .iter()
+                    .map(|print| (slot, print, Vec::from_iter(uses.by_ref().take(print.uses)))),
+            );
+        }
+        unfinished.sort_by_key(|(_, print, _)| print.sequence);
         let mut poison = BTreeMap::<BufferKey, Spans<Error>>::new();
-        for (slot, print) in unfinished {
+        for (slot, print, uses) in unfinished {
             let point = slot.at(print.position);
             let lost = self.failure_of(point, None).is_some();
             let failed = lost
-                || print.uses.iter().any(|used| used.region.memory.device() == device)
+                || uses.iter().any(|used| used.region.memory.device() == device)
                 || print.sources.iter().any(|&source| self.failure_of(source, None).is_some())
-                || poisoned(&print.uses, |key| poison.get(&key)).is_some();
-            for used in print.uses.iter().filter(|used| used.mode.writes() && (failed || !used.fulfils)) {
+                || poisoned(&uses, |key| poison.get(&key)).is_some();
+            for used in uses.iter().filter(|used| used.mode.writes() && (failed || !used.fulfils)) {
                 let spans = poison.entry(used.buffer).or_default();
                 if failed { spans.set(used.range(), error.clone()) } else { spans.remove(used.range()) }
             }

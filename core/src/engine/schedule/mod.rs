@@ -92,6 +92,8 @@ struct Stream {
     followers: BinaryHeap<Reverse<(u64, Slot)>>,
     signals: VecDeque<(u64, TimelineKey, u64)>,
     footprints: VecDeque<failure::Footprint>,
+    /// The uses of those, one after another.
+    footprint_uses: VecDeque<Use>,
     watchers: watch::Watchers,
     /// The first failure that no `synchronize` has reported.
     unreported: Option<Error>,

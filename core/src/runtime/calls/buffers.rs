@@ -9,7 +9,7 @@ use crate::runtime::alloc::{self, Place};
 use crate::runtime::request::{Allocated, Request, Room};
 use crate::runtime::root::Core;
 use crate::runtime::state::Locked;
-use crate::runtime::{chores, grow};
+use crate::runtime::{captured, chores, grow};
 use crate::{MemoryStats, Name, PoolOptions, Result};
 
 impl Core {
@@ -31,7 +31,13 @@ impl Core {
     }
 
     pub fn alloc(&self, request: Request, room: Room) -> Result<Allocated> {
-        self.enter(|locked| alloc::alloc(locked, request, room))
+        self.enter(|locked| {
+            let allocated = alloc::alloc(locked, request, room)?;
+            if !locked.captures.is_empty() {
+                captured::note_allocation(locked, request, allocated);
+            }
+            Ok(allocated)
+        })
     }
 
     pub fn poll_alloc(

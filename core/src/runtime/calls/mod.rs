@@ -1,6 +1,7 @@
 //! Everything that a handle can ask of its runtime, as methods of `Core`.
 
 mod buffers;
+mod graphs;
 mod interop;
 mod lifecycle;
 mod operations;

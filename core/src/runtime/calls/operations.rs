@@ -1,12 +1,11 @@
-//! Submits operations, and keeps the driver's objects that they need: kernels, graphs and timestamps.
+//! Submits operations, and keeps the driver's objects that they need: kernels and timestamps.
 
 use std::time::Duration;
 
-use crate::backend::RawStream;
 use crate::engine::memory::Object;
-use crate::engine::order::Slot;
-use crate::engine::{Label, ObjectKey, Task};
-use crate::runtime::capture::{self, GraphParts};
+
+use crate::engine::{ObjectKey, Task};
+
 use crate::runtime::payload::{BorrowedLaunch, Payload};
 use crate::runtime::root::Core;
 use crate::runtime::state::Locked;
@@ -50,21 +49,6 @@ impl Core {
             locked.check_open()?;
             devices.try_for_each(|device| captured::load(locked, kernel, device).map(drop))
         })
-    }
-
-    pub fn capture(
-        &self,
-        label: &Label,
-        streams: &[(Slot, RawStream)],
-        body: impl FnOnce() -> Result<()>,
-    ) -> Result<GraphParts> {
-        // Kept outside the lock's scope, so that a refused closure is not dropped under it.
-        let mut body = Some(body);
-        self.enter(|locked| capture::capture(locked, label, streams, || body.take().expect("called once")()))
-    }
-
-    pub fn release_graph(&self, parts: &GraphParts) {
-        self.on_drop(|locked| capture::release(locked, parts));
     }
 
     /// Makes a place for a timestamp's event.

@@ -99,7 +99,8 @@ pub(super) trait Executor: Send + Sync {
     fn audits(&self) -> bool;
 }
 
-/// How long to sleep between polls: an eighth of the wait so far, so the delay stays a small part of it.
+/// How long to sleep between polls. The system adds some 50 µs to any sleep, so the least is asked for until the wait has
+/// lasted so long that a later end is no part of it worth counting.
 pub(super) fn nap(waited: Duration) -> Duration {
-    (waited / 8).clamp(Duration::from_micros(10), Duration::from_millis(1))
+    (waited / 100_000).clamp(Duration::from_micros(5), Duration::from_millis(1))
 }

@@ -43,6 +43,7 @@ fn main() -> std::process::ExitCode {
         on("opencl", OpenCl::new(0).is_ok(), || on_a_driver(|| OpenCl::new(0).unwrap())),
         on("gpu", Cuda::new(0).is_ok(), || on_a_driver(|| Cuda::new(0).unwrap())),
         test("every_schedule_is_clean_and_gives_the_plain_result", on_the_simulator),
+        test("a_steady_step_is_three_calls_and_its_changes", steady_step),
         test("the_least_budget_that_a_refusal_names_works", least_budget),
         test("the_settings_of_the_family_are_followed", settings),
         test("text_ends_at_the_end_token_or_fills_the_context", ends),
@@ -114,6 +115,23 @@ fn on_a_driver<B: Backend>(open: fn() -> B) {
     let [tight, _, ample] = BUDGETS.map(|budget| case.check(open(), budget));
     assert!(tight[0] > 10 * case.model.bytes() && tight[1] > 0, "{tight:?}");
     assert!(ample[0] < case.model.bytes() && ample[1] == 0, "{ample:?}");
+}
+
+fn steady_step() {
+    let folder = saved(&Model::new());
+    let [short, long] = [7, 13].map(|tokens| {
+        let sim = Sim::builder(0).schedule(Schedule::Lazy).build();
+        let (_, report) =
+            run(Runtime::builder(sim.clone()), folder.path(), &["a"], &["--tokens", &tokens.to_string()])
+                .unwrap();
+        assert_eq!(report["tokens"][0].as_array().unwrap().len(), tokens);
+        sim.driver().counts()
+    });
+    let (changed, commands) = (
+        long.graph_updates - short.graph_updates,
+        long.launches + long.copies - short.launches - short.copies,
+    );
+    assert!(long.calls - short.calls <= 6 * 3 + changed && changed < commands / 2, "{short:?}\n{long:?}");
 }
 
 fn on_the_simulator() {

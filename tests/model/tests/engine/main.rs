@@ -3,6 +3,7 @@
 mod economy;
 mod events;
 mod fairness;
+mod habits;
 mod hooked;
 mod layers;
 mod losses;
@@ -17,8 +18,11 @@ mod releases;
 mod residents;
 mod scale;
 mod shares;
+mod steps;
 mod streaming;
 mod stuck;
+mod temporaries;
+mod thrift;
 mod waits;
 
 use std::sync::LazyLock;

@@ -7,6 +7,7 @@
 mod queue;
 mod search;
 mod segments;
+mod thrift;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,6 +19,7 @@ use self::queue::Queue;
 pub(crate) use self::queue::Ticket;
 pub(crate) use self::search::Search;
 pub(crate) use self::segments::Growth;
+pub(crate) use self::thrift::Thrift;
 use crate::backend::{RawMemory, Region};
 use crate::engine::order::{Frontier, Order, Point, Slot};
 use crate::options::GRANULE;
@@ -123,6 +125,7 @@ pub(crate) struct Pool {
     /// The bytes of listed blocks that unfinished work may touch.
     busy_bytes: usize,
     queue: Queue,
+    turns: thrift::Turns,
     /// Bytes that the driver is allocating now.
     growing: usize,
     /// Bytes that the driver is about to free.
@@ -150,6 +153,7 @@ impl Pool {
             idle_segments: BTreeSet::new(),
             busy_bytes: 0,
             queue: Queue::default(),
+            turns: Default::default(),
             growing: 0,
             shrinking: 0,
             frees: 0,
@@ -267,11 +271,13 @@ impl Pool {
     #[inline]
     pub fn hand_out(&mut self, key: BlockKey, bytes: usize, slot: Slot) -> Region {
         self.stats.count_allocation(bytes);
+        self.turns.count(slot);
         let block = &mut self.blocks[key];
         (block.origin, block.stamp) = (slot, self.stats.allocations);
         Region::new(block.memory, block.offset, bytes)
     }
 
+    #[inline]
     pub fn origin(&self, key: BlockKey) -> Slot {
         self.blocks[key].origin
     }

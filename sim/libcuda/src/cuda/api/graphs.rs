@@ -1,12 +1,12 @@
 //! Captures and executable graphs (C53 to C62).
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tidelock_sim::driver::{self, CaptureMode, CaptureStatus};
 
 use crate::cuda::abi::{Handle, Out};
 use crate::cuda::lock;
-use crate::cuda::objects::{Captured, Executable, Graph};
+use crate::cuda::objects::{Captured, Executable, Graph, Instance};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{INVALID_VALUE, Result, misuse, not_supported, require};
 
@@ -82,14 +82,16 @@ impl Cuda {
         self.check_current()?;
         let clashes = flags & AUTO_FREE_ON_LAUNCH != 0 && flags & DEVICE_LAUNCH != 0;
         require(flags < 16 && flags & UPLOAD == 0 && !clashes, "the graph's flags are invalid")?;
-        let graph = match &*self.graphs.get(graph)? {
-            Graph::Captured(graph) => graph.clone(),
-            Graph::Built(nodes) => self.capture_nodes(&lock(nodes))?,
+        let (captured, nodes) = match &*self.graphs.get(graph)? {
+            Graph::Captured(graph) => (graph.clone(), None),
+            Graph::Built(nodes) => {
+                let nodes = lock(nodes).clone();
+                (self.capture_nodes(&nodes)?, Some((graph, nodes)))
+            }
         };
         Ok(self.executables.insert(Executable {
-            graph,
             frees_on_launch: flags & AUTO_FREE_ON_LAUNCH != 0,
-            launching: Mutex::default(),
+            instance: Mutex::new(Instance { graph: Some(captured), nodes, last_stream: None }),
         }))
     }
 
@@ -100,12 +102,29 @@ impl Cuda {
 
     pub fn launch_graph(&self, executable: Handle, stream: Handle) -> Result {
         let (executable, stream) = (self.executables.get(executable)?, self.stream(stream)?.inner);
-        let _launching = (executable.launching.try_lock()).map_err(|_| {
-            misuse(INVALID_VALUE, "another thread is launching this graph, and the two must take turns")
-        })?;
+        let instance = &mut *executable.take_turn()?;
+        let graph = match (&instance.graph, &instance.nodes) {
+            (Some(graph), _) => graph.inner,
+            (None, Some((_, nodes))) if instance.last_stream.is_none_or(|last| last == stream) => {
+                instance.graph.insert(self.capture_nodes(nodes)?).inner
+            }
+            // It would be a new graph to the checker, which would not order it after the old one's launches (C60).
+            (None, _) => {
+                return Err(not_supported("moving a graph to another stream just after a change to it"));
+            }
+        };
+        instance.last_stream = Some(stream);
         if executable.frees_on_launch {
-            self.driver.free_graph_memory(stream, executable.graph.inner)?;
+            self.driver.free_graph_memory(stream, graph)?;
         }
-        Ok(self.driver.launch_graph(stream, executable.graph.inner)?)
+        Ok(self.driver.launch_graph(stream, graph)?)
+    }
+}
+
+impl Executable {
+    pub fn take_turn(&self) -> Result<MutexGuard<'_, Instance>> {
+        let busy =
+            |_| misuse(INVALID_VALUE, "another thread is launching this graph, and the two must take turns");
+        self.instance.try_lock().map_err(busy)
     }
 }

@@ -1,6 +1,7 @@
 //! Graphs that are built node by node. Instantiating one captures its nodes on streams of the library's.
 
 use std::collections::HashMap;
+use std::mem::discriminant;
 use std::sync::{Arc, Mutex};
 
 use tidelock_sim::driver::{self, CaptureMode, Stream};
@@ -117,6 +118,19 @@ impl Cuda {
             nodes.push(Node { handle, work, after });
             Ok(handle)
         })
+    }
+
+    /// Changes a node for the later launches of an executable graph.
+    pub fn set_node(&self, executable: Handle, node: Handle, work: Work) -> Result {
+        let executable = self.executables.get(executable)?;
+        let instance = &mut *executable.take_turn()?;
+        let (graph, nodes) =
+            instance.nodes.as_mut().ok_or_else(|| not_supported("changing a captured graph"))?;
+        self.graphs.get(*graph)?;
+        let index = index_of(nodes, node)?;
+        require(discriminant(&nodes[index].work) == discriminant(&work), "the node is of another kind")?;
+        (nodes[index].work, instance.graph) = (work, None);
+        Ok(())
     }
 
     pub fn add_edges(&self, graph: Handle, from: Vec<Handle>, to: Vec<Handle>) -> Result {

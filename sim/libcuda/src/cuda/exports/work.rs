@@ -109,6 +109,13 @@ calls! { |cuda|
     cuGraphUpload["_ptsz"](executable: Handle, stream: Handle) =
         cuda.executables.get(executable).and(cuda.hint(stream));
     cuGraphLaunch["_ptsz"](executable: Handle, stream: Handle) = cuda.launch_graph(executable, stream);
+    cuGraphExecKernelNodeSetParams_v2 | cuGraphExecKernelNodeSetParams
+        (executable: Handle, node: Handle, call: In<KernelCall>) =
+        cuda.set_node(executable, node, Work::Kernel(cuda.task(call.get()?, cuda.current()?.handle)?));
+    cuGraphExecMemcpyNodeSetParams(executable: Handle, node: Handle, copy: In<Copy3d>) =
+        cuda.set_node(executable, node, Work::Copy(copy.get()?));
+    cuGraphExecMemsetNodeSetParams(executable: Handle, node: Handle, fill: In<Memset>) =
+        cuda.set_node(executable, node, Work::Fill(fill.get()?));
     cuGraphExecDestroy(executable: Handle) = cuda.executables.remove(executable).map(drop);
 
     tidelock_stall(stream: Handle, out: Out<Handle>) =

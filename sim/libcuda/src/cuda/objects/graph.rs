@@ -25,12 +25,20 @@ pub enum Graph {
 }
 
 pub struct Executable {
-    pub graph: Arc<Captured>,
     pub frees_on_launch: bool,
-    /// Held during a launch, to catch a second thread: the driver does not guard a graph.
-    pub launching: Mutex<()>,
+    /// Held during a launch or a change, to catch a second thread: the driver does not guard a graph.
+    pub instance: Mutex<Instance>,
 }
 
+pub struct Instance {
+    /// `None` if a node has changed since it was made.
+    pub graph: Option<Arc<Captured>>,
+    /// Its own copy of the nodes, and the graph that their handles belong to, if that was built node by node.
+    pub nodes: Option<(Handle, Vec<Node>)>,
+    pub last_stream: Option<driver::Stream>,
+}
+
+#[derive(Clone)]
 pub enum Work {
     Empty,
     Kernel(Task),
@@ -39,6 +47,7 @@ pub enum Work {
     Host(HostCall),
 }
 
+#[derive(Clone)]
 pub struct Node {
     /// They rise in the order of a graph's nodes.
     pub handle: Handle,
