@@ -17,6 +17,17 @@ enum Text {
     Shared(Arc<Arc<str>>),
 }
 
+impl Name {
+    /// As `clone_from`, with nothing to count or drop where both are literals.
+    #[inline(always)]
+    pub(crate) fn assign(&mut self, other: &Self) {
+        match (&mut self.0, &other.0) {
+            (Text::Literal(ours), Text::Literal(theirs)) => *ours = theirs,
+            _ => self.clone_from(other),
+        }
+    }
+}
+
 impl Deref for Name {
     type Target = str;
 

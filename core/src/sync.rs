@@ -91,3 +91,9 @@ pub(crate) fn panicked(what: &str, panic: Box<dyn Any + Send>) -> Error {
     std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
     error
 }
+
+/// Marks a branch off the launch path. Each unmarked one halves how hot the compiler takes that path to be, until it stops
+/// inlining there.
+#[cold]
+#[inline(always)]
+pub(crate) fn rarely() {}

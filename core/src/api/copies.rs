@@ -56,7 +56,7 @@ impl Draft<'_> {
             }
             [true, false] => self.check_device(&to),
             [false, true] => self.check_device(&from),
-            [false, false] => self.check_device(&from).or_else(|_| self.check_device(&to)),
+            [false, false] => self.check_either_device(&from, &to),
         }?;
         let continues =
             |earlier: &Use, later: &Use| earlier.buffer == later.buffer && earlier.range().end == later.start;

@@ -52,17 +52,24 @@ pub(super) fn launch(
     }
 
     let loaded = RawKernel::new(stream.device(), 0);
-    let op = Submission { slot: stream.0.slot, label, uses: &uses, extra: None };
     submit_launch(
         stream,
-        op,
+        label,
+        &uses,
+        None,
         &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, shapes: &shapes },
     )
 }
 
 // Not generic, so that the launch path is compiled once.
-fn submit_launch(stream: &Stream, op: Submission<'_>, launch: &mut BorrowedLaunch<'_>) -> Result<Completion> {
-    let core = stream.core();
+fn submit_launch(
+    stream: &Stream,
+    label: &Label,
+    uses: &[Use],
+    extra: Option<Box<Extra>>,
+    launch: &mut BorrowedLaunch<'_>,
+) -> Result<Completion> {
+    let (core, op) = (stream.core(), Submission { slot: stream.0.slot, label, uses, extra });
     Ok(Completion { receipt: core.launch(op, launch)?, core: core.clone() })
 }
 
@@ -96,6 +103,16 @@ impl<'a> Draft<'a> {
             Ok(())
         } else {
             Err(self.wrong_device(device))
+        }
+    }
+
+    /// One side of a copy may be on another device.
+    pub fn check_either_device(&self, from: &Access<'_>, to: &Access<'_>) -> Result<()> {
+        let region = from.buffer.region;
+        if region.memory.device() == self.stream.device() || region.resident().is_some() {
+            Ok(())
+        } else {
+            self.check_device(to)
         }
     }
 
@@ -206,7 +223,9 @@ impl<'a> Draft<'a> {
         let loaded = RawKernel::new(stream.device(), 0);
         submit_launch(
             stream,
-            op,
+            op.label,
+            op.uses,
+            op.extra,
             &mut BorrowedLaunch { kernel, loaded, grid: &grid, args: &arguments, shapes: &shapes },
         )
     }
@@ -214,7 +233,7 @@ impl<'a> Draft<'a> {
     pub fn copy(&mut self, from: &Access<'_>, to: &Access<'_>) -> Result<Completion> {
         self.add_from_any_device(from)?;
         self.add_from_any_device(to)?;
-        self.check_device(from).or_else(|_| self.check_device(to))?;
+        self.check_either_device(from, to)?;
         let (from, to) = (from.view().region, to.view().region);
         if from.len == 0 {
             return self.submit(&mut Task::Nothing);

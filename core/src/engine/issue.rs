@@ -89,7 +89,7 @@ impl Engine {
     #[inline(always)]
     pub fn plan(&mut self, plan: &mut Plan, label: &Label, uses: &[Use], tracked: &Tracked) {
         let kind = plan.kind;
-        let likely_wanted = tracked.shared_write || matches!(kind, Kind::Copy | Kind::Upload);
+        let likely_wanted = matches!(kind, Kind::Copy | Kind::Upload);
         if self.schedule.has_failures() {
             self.plan_among_failures(plan, label, uses, tracked, likely_wanted);
         } else {
@@ -160,15 +160,16 @@ impl Engine {
         label: &Label,
         uses: &[Use],
         held: Option<(&Constraints, &Outcome)>,
-        issued: Issued,
+        issued: &mut Issued,
     ) -> Option<Error> {
         let (point, Self { order, schedule, memory, .. }) = (plan.fence.point, &mut *self);
         let is_watched = |after, through| {
             schedule.is_watched_between(after, through) || memory.is_watched_between(after, through)
         };
-        order.issued(&plan.fence, issued.pieces, issued.event, is_watched);
+        order.issued(&plan.fence, issued.pieces, &issued.event, is_watched);
         let is_plain = issued.failure.is_none() && schedule.is_plain();
-        let failure = if is_plain { None } else { self.spread_outcome(plan, label, uses, issued.failure) };
+        let failure =
+            if is_plain { None } else { self.spread_outcome(plan, label, uses, issued.failure.take()) };
         match plan.kind {
             _ if failure.is_some() => self.counters.failed += 1,
             Kind::Launch | Kind::Graph => self.counters.launches += 1,

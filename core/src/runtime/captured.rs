@@ -11,7 +11,7 @@ use super::{alloc, kernels};
 use crate::backend::{Mode, NodeWork, RawGraph, Record, Use};
 use crate::engine::memory::{Chore, Object};
 use crate::engine::order::{Point, Slot};
-use crate::engine::{Constraints, Kind, Label, Recorded, Repeatable, Task};
+use crate::engine::{Constraints, Engine, Kind, Label, Recorded, Repeatable, Task};
 use crate::kernel::Loaded;
 use crate::{Error, ErrorKind, Kernel, Result};
 
@@ -84,8 +84,8 @@ pub(super) fn add(locked: &mut Locked<'_>, op: Submission<'_>, payload: &mut dyn
 /// Places the temporaries, and sends the operations that waited for that. `closure` is the work of the last of them.
 fn send_waiting(locked: &mut Locked<'_>, mut closure: Option<&mut dyn Payload>, is_last: bool) -> Result<()> {
     let (index, state) = (locked.own_capture().expect("the caller checked"), &mut **locked);
-    let (capture, memory) = (&mut state.captures[index], &mut state.engine.memory);
-    capture.temporaries.place(memory, is_last);
+    let (capture, Engine { memory, order, .. }) = (&mut state.captures[index], &mut state.engine);
+    capture.temporaries.place(memory, order, is_last);
     // At once, while they are known to be there.
     let away = if is_last { capture.temporaries.to_bring_home(memory) } else { Vec::new() };
     for (scratch, request) in capture.temporaries.requests() {
@@ -112,11 +112,15 @@ fn send_waiting(locked: &mut Locked<'_>, mut closure: Option<&mut dyn Payload>, 
     })
 }
 
+/// Allocates while some thread is capturing. If that is this one, the buffer may be a temporary.
 #[cold]
-pub(super) fn note_allocation(locked: &mut Locked<'_>, request: Request, allocated: Allocated) {
-    if locked.is_capturing() && own(locked).streams[0].1.device() == request.device {
-        own(locked).temporaries.add(request, allocated);
-    }
+pub(super) fn alloc(locked: &mut Locked<'_>, request: Request, room: Room) -> Result<Allocated> {
+    let index =
+        locked.own_capture().filter(|&index| locked.captures[index].streams[0].1.device() == request.device);
+    let Some(index) = index else { return alloc::alloc(locked, request, room) };
+    let state = &mut **locked;
+    state.captures[index].temporaries.free_homes(&mut state.engine.memory, &state.engine.order);
+    alloc::alloc(locked, request, room).inspect(|&allocated| own(locked).temporaries.add(request, allocated))
 }
 
 /// Sends all that still waits, once the body has returned.

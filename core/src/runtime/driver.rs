@@ -59,12 +59,16 @@ impl<'a> Driver<'a> {
         }
     }
 
+    /// The command is made within the guard, so that it is not copied there.
     #[inline(always)]
-    pub fn submit(self, command: Command<'_>) -> Result<Option<RawEvent>> {
+    pub fn submit<'c>(self, command: impl FnOnce() -> Command<'c>) -> Result<Option<RawEvent>> {
         self.check_gate()?;
         // SAFETY: See the module's comment. The waits are pinned, and the host memory of a transfer stays
         // with the engine until the command has finished. `launch` is unsafe for what the kernel does.
-        guarded(|| unsafe { self.backend().submit(command) })
+        guarded(
+            #[inline(always)]
+            || unsafe { self.backend().submit(command()) },
+        )
     }
 
     pub fn query(self, event: RawEvent) -> Result<bool> {

@@ -73,7 +73,7 @@ impl Work for Shared {
         let Ok(mut locked) = self.lock() else { return false };
         shutdown::reap(&mut locked, may_wait);
         let is_closed = locked.phase == Phase::Closed;
-        settle::leave_to_helpers(locked);
+        settle::leave_to_helpers(&mut locked);
         is_closed
     }
 }

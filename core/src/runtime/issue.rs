@@ -14,13 +14,13 @@ use crate::backend::{RawEvent, Use};
 use crate::engine::order::{Fence, Slot, Tracked};
 use crate::engine::schedule::{Claim, Held, Share};
 use crate::engine::{Constraints, Issued, Label, Outcome, Plan, Task};
+use crate::sync::rarely;
 use crate::{Error, ErrorKind};
 
 /// How long an operation waits for an event on a stream that other code is capturing.
 const LONGEST_CAPTURE: Duration = Duration::from_secs(30);
 
 /// An operation, apart from its work.
-#[derive(Clone, Copy)]
 pub(super) struct Described<'a> {
     pub label: &'a Label,
     pub uses: &'a [Use],
@@ -92,7 +92,7 @@ pub(super) fn carry_out_held(
 ) {
     let op =
         Described { label: &held.label, uses: &held.uses, held: Some((&held.constraints, &held.outcome)) };
-    carry_out(locked, claim, plan, op, payload);
+    carry_out(locked, claim, plan, &op, payload);
 }
 
 /// Sends a planned operation to the driver, and returns its failure, if it has one.
@@ -101,13 +101,16 @@ pub(super) fn carry_out(
     locked: &mut Locked<'_>,
     claim: Claim,
     plan: &Plan,
-    op: Described<'_>,
+    op: &Described<'_>,
     payload: &mut impl Payload,
 ) -> Option<Error> {
     let mut issued = Issued::default();
     match locked.trace {
         None if locked.scopes.is_empty() => send(locked, plan, op, payload, &mut issued),
-        None => send_or_gather(locked, plan, op, payload, &mut issued),
+        None => {
+            rarely();
+            send_or_gather(locked, plan, op, payload, &mut issued)
+        }
         Some(_) => send_timed(locked, plan, op, payload, &mut issued),
     }
     if let Some(task) = payload.remains() {
@@ -117,14 +120,14 @@ pub(super) fn carry_out(
         // The device of an operation that this follows may have been lost meanwhile.
         issued.failure = issued.failure.or_else(|| locked.engine.schedule.first_failure(&constraints.after));
     }
-    locked.engine.finish(claim, plan, op.label, op.uses, op.held, issued)
+    locked.engine.finish(claim, plan, op.label, op.uses, op.held, &mut issued)
 }
 
 #[inline(never)]
 fn send_or_gather(
     locked: &mut Locked<'_>,
     plan: &Plan,
-    op: Described<'_>,
+    op: &Described<'_>,
     work: &mut dyn Payload,
     issued: &mut Issued,
 ) {
@@ -139,7 +142,7 @@ fn send_or_gather(
 fn send_rest(
     locked: &mut Locked<'_>,
     plan: &Plan,
-    op: Described<'_>,
+    op: &Described<'_>,
     work: &mut dyn Payload,
     rest: Rest,
     issued: &mut Issued,
@@ -163,7 +166,7 @@ fn send_rest(
 fn send_timed(
     locked: &mut Locked<'_>,
     plan: &Plan,
-    op: Described<'_>,
+    op: &Described<'_>,
     work: &mut dyn Payload,
     issued: &mut Issued,
 ) {
@@ -173,7 +176,7 @@ fn send_timed(
 }
 
 #[inline(always)]
-fn outlet<'a>(driver: super::driver::Driver<'a>, plan: &'a Plan, op: Described<'a>) -> Outlet<'a> {
+fn outlet<'a>(driver: super::driver::Driver<'a>, plan: &'a Plan, op: &Described<'a>) -> Outlet<'a> {
     let Fence { stream, record, ref waits, .. } = plan.fence;
     Outlet { driver, stream, waits, record, label: op.label, uses: op.uses, capturing: false }
 }
@@ -182,7 +185,7 @@ fn outlet<'a>(driver: super::driver::Driver<'a>, plan: &'a Plan, op: Described<'
 fn send<P: Payload + ?Sized>(
     locked: &mut Locked<'_>,
     plan: &Plan,
-    op: Described<'_>,
+    op: &Described<'_>,
     payload: &mut P,
     issued: &mut Issued,
 ) {
@@ -213,7 +216,7 @@ fn send<P: Payload + ?Sized>(
 fn recover<P: Payload + ?Sized>(
     locked: &mut Locked<'_>,
     plan: &Plan,
-    op: Described<'_>,
+    op: &Described<'_>,
     payload: &mut P,
     issued: &mut Issued,
 ) {

@@ -22,11 +22,20 @@ pub(crate) struct Outlet<'a> {
 }
 
 impl Outlet<'_> {
-    #[inline(always)]
     pub fn send(&self, work: Work<'_>) -> Sent {
-        let Self { stream, waits, record, label, uses, .. } = *self;
-        let (name, location, takes) = (&*label.name, label.site, label.takes);
-        self.driver.submit(Command { stream, waits, work, record, name, location, takes, uses })
+        self.send_made(|| work)
+    }
+
+    #[inline(always)]
+    pub fn send_made<'w>(&'w self, work: impl FnOnce() -> Work<'w>) -> Sent {
+        self.driver.submit(
+            #[inline(always)]
+            || {
+                let Self { stream, waits, record, label, uses, .. } = *self;
+                let (name, location, takes) = (&*label.name, label.site, label.takes);
+                Command { stream, waits, work: work(), record, name, location, takes, uses }
+            },
+        )
     }
 
     /// Sends the waits and the event alone, if there are any.

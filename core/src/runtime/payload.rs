@@ -146,8 +146,10 @@ impl Payload for BorrowedLaunch<'_> {
 
     #[inline(always)]
     fn send(&mut self, outlet: &Outlet<'_>) -> Sent {
-        let Self { kernel, loaded, grid: &grid, args, .. } = *self;
-        outlet.send(Work::Launch { kernel, loaded, grid, args })
+        outlet.send_made(
+            #[inline(always)]
+            || Work::Launch { kernel: self.kernel, loaded: self.loaded, grid: *self.grid, args: self.args },
+        )
     }
 
     fn nodes(&mut self, look: &mut dyn FnMut(NodeWork<'_>)) -> bool {

@@ -98,12 +98,15 @@ pub(super) fn refresh(locked: &mut Locked<'_>, points: &[Point]) {
     }
 }
 
-/// As `refresh`, for the points that `find` gives.
+/// As `refresh`, for the points that `find` gives. Nothing waits for these, so they are not worth cutting a step's graph in two.
 pub(super) fn refresh_found(
     locked: &mut Locked<'_>,
     find: impl FnOnce(&crate::engine::Engine) -> Vec<Point>,
 ) {
-    let points = find(&locked.engine);
+    let (mut points, order) = (find(&locked.engine), &locked.engine.order);
+    for point in points.iter_mut().filter(|point| order.is_in_step(point.slot())) {
+        *point = order.last_marked(point.slot()).min(*point);
+    }
     refresh(locked, &points);
 }
 

@@ -74,7 +74,7 @@ pub(super) fn flush(locked: &mut Locked<'_>, slot: Slot) -> Result<()> {
 
 fn send(driver: Driver<'_>, stream: RawStream, node: &Node) -> Result<()> {
     let (name, site) = node.label();
-    node.with_command(stream, |command| driver.submit(command))
+    node.with_command(stream, |command| driver.submit(|| command))
         .map(drop)
         .map_err(|error| error.at(name, site))
 }

@@ -38,7 +38,7 @@ impl Config {
         Settings {
             precise: self.precise,
             max_in_flight: self.max_in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
-            max_queued: depth.filter(|_| self.max_in_flight.is_none()).unwrap_or(u64::MAX).max(1),
+            max_queued: depth.filter(|_| self.max_in_flight.is_none()).unwrap_or(i64::MAX as u64).max(1),
         }
     }
 
@@ -90,7 +90,7 @@ impl Core {
     pub(super) fn enter<T>(&self, call: impl FnOnce(&mut Locked<'_>) -> Result<T>) -> Result<T> {
         let mut locked = self.0.lock()?;
         let result = call(&mut locked);
-        settle::finish_call(locked);
+        settle::finish_call(&mut locked);
         result
     }
 
@@ -99,7 +99,7 @@ impl Core {
     pub(super) fn on_drop(&self, note: impl FnOnce(&mut Locked<'_>)) {
         let Ok(mut locked) = self.0.lock() else { return };
         note(&mut locked);
-        settle::finish_drop(locked);
+        settle::finish_drop(&mut locked);
     }
 
     /// Looks at the engine. A forked child cannot, and sees nothing.

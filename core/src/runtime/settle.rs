@@ -5,11 +5,12 @@ use super::poll::{self, Precision};
 use super::state::Locked;
 use super::{issue, recording, spawn, trace};
 use crate::engine::schedule::Share;
-use crate::sync::this_thread;
+use crate::sync::{rarely, this_thread};
 
 #[inline(always)]
-pub(super) fn finish_call(locked: Locked<'_>) {
+pub(super) fn finish_call(locked: &mut Locked<'_>) {
     if locked.engine.needs_attention() | locked.helpers.has_any() {
+        rarely();
         return attend_and_unlock(locked);
     }
     locked.unlock();
@@ -17,30 +18,31 @@ pub(super) fn finish_call(locked: Locked<'_>) {
 
 /// Makes no wait, no driver call and no new thread (P5).
 #[inline(always)]
-pub(super) fn finish_drop(mut locked: Locked<'_>) {
-    recording::log_frees(&mut locked);
+pub(super) fn finish_drop(locked: &mut Locked<'_>) {
+    recording::log_frees(locked);
     if locked.engine.schedule.needs_attention() || locked.helpers.has_any() {
+        rarely();
         return hand_over_and_unlock(locked);
     }
     locked.unlock();
 }
 
 /// Ends a visit to a dropped runtime. Its frees could wait for the caller's own work, so the caller makes none.
-pub(super) fn leave_to_helpers(mut locked: Locked<'_>) {
-    spawn::ensure_helper(&mut locked);
+pub(super) fn leave_to_helpers(locked: &mut Locked<'_>) {
+    spawn::ensure_helper(locked);
     let shared = locked.shared;
     locked.unlock();
     shared.executor.end_call(&*shared.work());
 }
 
 #[inline(never)]
-fn attend_and_unlock(mut locked: Locked<'_>) {
+fn attend_and_unlock(locked: &mut Locked<'_>) {
     // Nothing of this may land in a capture.
     let may_act = !locked.is_capturing() && locked.check_running().is_ok();
     if locked.engine.needs_attention() {
-        chores::pass_on_names(&mut locked);
+        chores::pass_on_names(locked);
         if may_act {
-            attend(&mut locked);
+            attend(locked);
         }
     }
     let (shared, has_helpers) = (locked.shared, locked.helpers.has_any());
@@ -51,7 +53,7 @@ fn attend_and_unlock(mut locked: Locked<'_>) {
 }
 
 #[inline(never)]
-fn hand_over_and_unlock(mut locked: Locked<'_>) {
+fn hand_over_and_unlock(locked: &mut Locked<'_>) {
     locked.engine.break_cycles();
     locked.engine.schedule.assign_ready(this_thread(), true);
     let (shared, has_helpers) = (locked.shared, locked.helpers.has_any());

@@ -198,11 +198,10 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// As dropping it, but sure to be inlined.
+    /// Lets go for good. It is not taken by value, because moving what was only just written stalls the processor.
     #[inline(always)]
-    pub fn unlock(mut self) {
+    pub fn unlock(&mut self) {
         self.release();
-        std::mem::forget(self);
     }
 
     #[cold]

@@ -15,7 +15,7 @@ use crate::backend::Use;
 use crate::engine::order::{Point, Slot, Tracked};
 use crate::engine::schedule::{Held, Share, Turn};
 use crate::engine::{Constraints, Engine, Kind, Label, Outcome, Submitted, Task};
-use crate::sync::{in_user_code, this_thread};
+use crate::sync::{in_user_code, rarely, this_thread};
 use crate::{Error, Result};
 
 #[inline(always)]
@@ -30,6 +30,7 @@ pub(super) fn submit(
         || !state.captures.is_empty()
         || !state.engine.is_open(op.slot)
     {
+        rarely();
         return submit_slowly(locked, op, payload);
     }
     state.engine.check(op.slot, op.uses, None)?;
@@ -136,7 +137,8 @@ fn issue_or_hold(
     open: bool,
     payload: &mut impl Payload,
 ) -> Receipt {
-    let (kind, mut tracked) = (payload.kind(), Tracked::default());
+    let kind = payload.kind();
+    let mut tracked = Tracked::default();
     let (Submission { slot, label, uses, .. }, engine) = (&op, &mut locked.engine);
     let submitted = engine.submit(*slot, uses, &mut tracked);
     let (point, turn) =
@@ -145,16 +147,21 @@ fn issue_or_hold(
         if open && kind != Kind::Defer { engine.claim(submitted, &tracked, turn) } else { Err(submitted) };
     let claim = match claimed {
         Ok(claim) => claim,
-        Err(submitted) => return hold(locked, submitted, op, &mut tracked, payload),
+        Err(submitted) => {
+            rarely();
+            return Receipt {
+                point,
+                status: Status::Pending(hold(locked, submitted, op, &mut tracked, payload)),
+            };
+        }
     };
     issue::record_missing_marks(locked, *slot, &tracked, label.may_block);
     let mut plan = locked.engine.begin_plan(&claim, kind, label, &tracked);
     locked.engine.plan(&mut plan, label, uses, &tracked);
-    let failure = issue::carry_out(locked, claim, &plan, Described { label, uses, held: None }, payload);
-    Receipt {
-        point,
-        status: failure.map_or(Status::Issued, |error| Status::Pending(Outcome::new(error.into()))),
-    }
+    let failure = issue::carry_out(locked, claim, &plan, &Described { label, uses, held: None }, payload);
+    let Some(error) = failure else { return Receipt { point, status: Status::Issued } };
+    rarely();
+    Receipt { point, status: Status::Pending(Outcome::new(error.into())) }
 }
 
 #[inline(never)]
@@ -164,7 +171,7 @@ fn hold(
     op: Submission<'_>,
     tracked: &mut Tracked,
     payload: &mut impl Payload,
-) -> Receipt {
+) -> Outcome {
     let (point, kind) = (submitted.point(), payload.kind());
     let constraints = op.extra.map(|extra| extra.constraints).unwrap_or_default();
     let held = Held::new(op.label.clone(), op.uses, take(tracked), constraints, payload.detach());
@@ -174,7 +181,7 @@ fn hold(
         let plan = issue::plan_held(locked, &claim, &held);
         issue::carry_out_held(locked, claim, &plan, &held, payload);
     }
-    Receipt { point, status: Status::Pending(outcome) }
+    outcome
 }
 
 /// Waits until the held operations that this thread will issue are all ready. If that can never be, they fail.

@@ -1,7 +1,7 @@
 //! Lets the temporaries of a capture share memory.
 //!
 //! A buffer that a capture allocates has a *home* in its pool, as any other does. If it is dropped before the driver has seen
-//! an operation on it, the graph never needs that home, and the buffer is placed in a *scratch* buffer that it shares with
+//! an operation on it, the graph can do without that home, and place the buffer in a *scratch* buffer that it shares with
 //! those whose lives do not overlap its own. Where it must be placed sooner, it gets scratch only if its first use overwrites
 //! it, and is copied home at the end if it turns out to last. Otherwise it stays at home, which is scratch once it has gone.
 //!
@@ -14,13 +14,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::request::{Allocated, Request};
 use crate::backend::{BufferKey, Mode, Region, Use};
 use crate::engine::memory::Memory;
+use crate::engine::order::Order;
 
 /// The end of a life that goes on.
 const OPEN: usize = usize::MAX;
 
-/// The stream that uses a buffer first, and whether others use it too. Sharing between two of these would tie branches of the
-/// graph together.
-type Branch = (usize, bool);
+/// The stream that uses a buffer, unless several do. Sharing between two of these would tie branches of the graph together.
+type Branch = Option<usize>;
 
 struct Temporary {
     request: Request,
@@ -34,6 +34,7 @@ struct Temporary {
 struct Life {
     first: usize,
     last: usize,
+    first_lane: usize,
     branch: Branch,
     begins_overwritten: bool,
 }
@@ -41,7 +42,7 @@ struct Life {
 impl Life {
     /// A consumer on another stream may lag by as long again, before its producer has to wait.
     fn end(self) -> usize {
-        self.last + if self.branch.1 { self.last - self.first + 1 } else { 0 }
+        self.last + if self.branch.is_none() { self.last - self.first } else { 0 }
     }
 }
 
@@ -66,8 +67,10 @@ impl Scratch {
 
 pub(super) struct Temporaries {
     all: FxHashMap<BufferKey, Temporary>,
-    /// Those that have been used and have no place, and those that have one and may still be used.
+    /// Those that have been used and have no place: with their homes, and without.
     unplaced: Vec<BufferKey>,
+    homeless: Vec<BufferKey>,
+    /// Those that have a place, and may still be used.
     lasting: Vec<BufferKey>,
     scratch: Vec<Scratch>,
     /// How many of those came with the arena.
@@ -81,8 +84,8 @@ impl Temporaries {
         let scratch: Vec<_> = arena
             .map(|buffer| Scratch { buffer: Ok(buffer), lives: BTreeMap::new(), branch: None })
             .collect();
-        let (all, unplaced, lasting, kept) = Default::default();
-        Self { all, unplaced, lasting, inherited: scratch.len(), scratch, kept }
+        let (all, unplaced, homeless, lasting, kept) = Default::default();
+        Self { all, unplaced, homeless, lasting, inherited: scratch.len(), scratch, kept }
     }
 
     pub fn add(&mut self, request: Request, (key, home): Allocated) {
@@ -95,6 +98,15 @@ impl Temporaries {
         }
     }
 
+    /// Gives the pool the homes of those that have gone, for the next allocation.
+    pub fn free_homes(&mut self, memory: &mut Memory, order: &Order) {
+        for key in Vec::from_iter(self.unplaced.extract_if(.., |key| !memory.has_holder(*key, true))) {
+            self.kept.remove(&key);
+            memory.release_buffer(order, key);
+            self.homeless.push(key);
+        }
+    }
+
     /// Notes the uses of the operation at `index`, on `lane`.
     pub fn note(&mut self, memory: &mut Memory, index: usize, lane: usize, uses: &[Use]) {
         for used in uses {
@@ -104,37 +116,44 @@ impl Temporaries {
             };
             let life = temporary.life.get_or_insert_with(|| {
                 self.unplaced.push(used.buffer);
-                Life { first: index, last: index, branch: (lane, false), begins_overwritten: true }
+                self.kept.insert(used.buffer);
+                memory.retain_buffer(used.buffer);
+                Life {
+                    first: index,
+                    last: index,
+                    first_lane: lane,
+                    branch: Some(lane),
+                    begins_overwritten: true,
+                }
             });
-            (life.last, life.branch.1) = (index, life.branch.1 || lane != life.branch.0);
+            (life.last, life.branch) = (index, life.branch.filter(|&only| only == lane));
             if life.first == index {
                 life.begins_overwritten &=
                     used.mode == Mode::Overwrite && used.region.len == temporary.home.len;
                 // Its contents come from outside the graph.
                 if used.mode == Mode::Read || !memory.is_untouched(used.buffer) {
-                    self.fix(memory, used.buffer, used.region);
+                    self.fix(used.buffer, used.region);
                 }
             }
         }
     }
 
     /// Where bytes of a buffer lie in the graph. One that has no place yet will stay at home.
-    pub fn fix(&mut self, memory: &mut Memory, key: BufferKey, region: Region) -> Region {
+    pub fn fix(&mut self, key: BufferKey, region: Region) -> Region {
         if self.all.get(&key).is_some_and(|temporary| temporary.scratch.is_none())
             && self.all.remove(&key).is_some_and(|temporary| temporary.life.is_some())
         {
             self.unplaced.retain(|&other| other != key);
-            self.keep(memory, key);
         }
         self.place_of(key, region).map_or(region, |(_, placed)| placed)
     }
 
     pub fn has_unplaced(&self) -> bool {
-        !self.unplaced.is_empty()
+        !(self.unplaced.is_empty() && self.homeless.is_empty())
     }
 
     /// Places all that have been used. `is_last` says that no operation follows.
-    pub fn place(&mut self, memory: &mut Memory, is_last: bool) {
+    pub fn place(&mut self, memory: &mut Memory, order: &Order, is_last: bool) {
         let Self { all, lasting, scratch, kept, .. } = self;
         lasting.retain(|key| {
             let lasts = memory.has_holder(*key, kept.contains(key));
@@ -144,14 +163,15 @@ impl Temporaries {
             lasts
         });
         // The largest choose first, so that a small one that lives long does not take a large place.
-        let mut unplaced = std::mem::take(&mut self.unplaced);
+        let mut unplaced: Vec<_> = self.unplaced.drain(..).chain(self.homeless.drain(..)).collect();
         unplaced.sort_by_key(|key| std::cmp::Reverse(self.all[key].home.len));
-        unplaced.into_iter().for_each(|key| self.place_one(memory, key, is_last));
+        unplaced.into_iter().for_each(|key| self.place_one(memory, order, key, is_last));
     }
 
-    fn place_one(&mut self, memory: &mut Memory, key: BufferKey, is_last: bool) {
+    fn place_one(&mut self, memory: &mut Memory, order: &Order, key: BufferKey, is_last: bool) {
         let Temporary { request, home, life: Some(life), .. } = self.all[&key] else { return };
-        let lasts = memory.has_holder(key, false);
+        let has_home = self.kept.contains(&key);
+        let lasts = memory.has_holder(key, has_home);
         let end = if lasts { OPEN } else { life.end() };
         let suits = |&index: &usize| {
             let (scratch, may_move) = (&self.scratch[index], !lasts || !is_last && life.begins_overwritten);
@@ -159,8 +179,11 @@ impl Temporaries {
             may_move && scratch.bytes() >= home.len && !is_wasted && scratch.is_free_for(life, end)
         };
         let found = (0..self.scratch.len()).filter(suits).min_by_key(|&index| self.scratch[index].bytes());
+        if found.is_some() && self.kept.remove(&key) {
+            memory.release_buffer(order, key);
+        }
         let index = found.unwrap_or_else(|| {
-            let buffer = if lasts { Ok((key, home)) } else { Err(request) };
+            let buffer = if has_home { Ok((key, home)) } else { Err(request) };
             // What a home holds before its first use may matter.
             let lives =
                 life.first.checked_sub(1).filter(|_| lasts).map(|before| (0, before)).into_iter().collect();
@@ -206,7 +229,7 @@ impl Temporaries {
         let away = self.lasting.iter().filter_map(|&key| {
             let Temporary { home, life, .. } = self.all[&key];
             let place = self.place_of(key, home).filter(|&(buffer, _)| buffer != key)?;
-            Some((life?.branch.0, [place, (key, home)]))
+            Some((life?.first_lane, [place, (key, home)]))
         });
         let away: Vec<_> = away.collect();
         away.iter().for_each(|&(_, [_, (key, _)])| self.keep(memory, key));

@@ -95,9 +95,12 @@ fn a_steady_step_makes_no_allocation_for_a_launch(fixture: &Fixture) -> Outcome 
     let mut run =
         || step.run(|| (0..400).try_for_each(|_| kernels::step(stream.op("step"), &x, 1, 1).map(drop)));
     (0..30).try_for_each(|_| run().and_then(|()| stream.synchronize()))?;
-    let before = ALLOCATIONS.get();
     // The graph and its event, each behind a call that finds the current context.
-    assert_eq!((drivers::count_calls(run)?, ALLOCATIONS.get() - before), (4, 0));
+    assert_eq!(drivers::count_calls(&mut run)?, 4);
+    stream.synchronize()?;
+    let before = ALLOCATIONS.get();
+    run()?;
+    assert_eq!(ALLOCATIONS.get() - before, 0);
     Ok(())
 }
 

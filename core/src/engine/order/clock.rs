@@ -228,6 +228,21 @@ impl Frontier {
         }
     }
 
+    /// As `visit`, but it may leave out what `known` covers.
+    #[inline(always)]
+    pub fn visit_beyond(&self, known: &Clock, mut visit: impl FnMut(Point)) {
+        for index in 0..NEAR {
+            if self.near[index] > known.low[index] {
+                visit(Slot(index as u16).at(self.near[index]));
+            }
+        }
+        if let Some(far) = &self.far {
+            for &point in far.iter() {
+                visit(point);
+            }
+        }
+    }
+
     pub fn points(&self) -> impl Iterator<Item = Point> + Clone {
         let near = (0..).zip(self.near).map(|(index, position)| Slot(index).at(position));
         near.filter(|point| point.position() > 0).chain(self.far.iter().flat_map(|far| far.iter().copied()))

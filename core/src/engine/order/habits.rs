@@ -7,7 +7,8 @@
 use crate::Name;
 use crate::error::Site;
 
-const ENTRIES: usize = 4096;
+const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+const ENTRIES: usize = 2048;
 /// How many operations of a new habit get an event on trial, and how many more get one each time that one is waited for.
 const TRIAL: u16 = 16;
 const REWARD: u16 = 1024;
@@ -18,32 +19,28 @@ const REWARD: u16 = 1024;
 pub(super) struct Habit(u64);
 
 impl Habit {
-    #[inline]
+    #[inline(always)]
     pub fn of(name: &Name, site: Site, ages: u32) -> Self {
-        let mix = |hash: u64, word: u64| (hash.rotate_left(26) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let name = name.as_bytes();
-        let ends = match (name.first_chunk(), name.last_chunk()) {
-            (Some(&first), Some(&last)) => {
-                u64::from_le_bytes(first) ^ u64::from_le_bytes(last).rotate_left(29)
-            }
-            _ => name.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        let name = match *name.as_bytes() {
+            [first, .., last] => (name.len() as u32) << 16 | u32::from(first) << 8 | u32::from(last),
+            ref short => short.first().map_or(0, |&only| only.into()),
         };
-        let place = u64::from(site.line()) << 44 ^ u64::from(site.column()) << 32 ^ u64::from(ages);
-        Self(mix(mix(name.len() as u64, place), ends))
+        let place = u64::from(site.line() << 7 ^ site.column()) << 24 ^ u64::from(name);
+        Self((place.wrapping_mul(SPREAD).rotate_left(32) ^ u64::from(ages)).wrapping_mul(SPREAD))
     }
 }
 
 /// For each habit, how many more events it gets. Two that share an entry keep each other on trial, which is the safe side.
-#[derive(Default)]
-pub(super) struct Habits(Vec<(u16, u16)>);
+pub(super) struct Habits(Box<[(u16, u16); ENTRIES]>);
 
 impl Habits {
-    #[inline]
+    pub fn new() -> Self {
+        Self(Box::new([(0, 0); ENTRIES]))
+    }
+
+    #[inline(always)]
     fn credit(&mut self, Habit(hash): Habit) -> &mut u16 {
-        if self.0.is_empty() {
-            self.0 = vec![(0, 0); ENTRIES];
-        }
-        let (entry, tag) = (&mut self.0[(hash >> 52) as usize % ENTRIES], (hash >> 36) as u16 | 1);
+        let (entry, tag) = (&mut self.0[(hash >> (64 - ENTRIES.ilog2())) as usize], (hash >> 32) as u16);
         if entry.0 != tag {
             *entry = (tag, TRIAL);
         }
@@ -51,11 +48,13 @@ impl Habits {
     }
 
     /// Whether an operation gets an event. Without `trials`, it does only if its like has been waited for.
-    #[inline]
+    #[inline(always)]
     pub fn spend(&mut self, habit: Habit, trials: bool) -> bool {
         let credit = self.credit(habit);
-        let granted = *credit > if trials { 0 } else { TRIAL };
-        *credit -= u16::from(granted);
+        let granted = *credit > 0 && (trials || *credit > TRIAL);
+        if granted {
+            *credit -= 1;
+        }
         granted
     }
 

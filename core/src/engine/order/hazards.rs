@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::clock::{Clock, Frontier, Point};
 use crate::engine::spans::Spans;
+use crate::sync::rarely;
 
 /// Finished intervals are dropped when there are this many, or twice as many as the last time.
 const FIRST_SWEEP: usize = 64;
@@ -55,6 +56,7 @@ impl Uses {
             return self.reads.add(touch.by);
         }
         if touch.remote {
+            rarely();
             self.reads.add(self.write);
         } else {
             self.reads.clear();
@@ -91,21 +93,31 @@ pub(super) struct Hazards {
 
 impl Hazards {
     #[inline(always)]
-    pub fn touch_whole(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
-        self.whole.conflicts(touch.writes, follow);
-        if self.parts.is_some() {
-            self.touch_all_parts(touch, follow);
+    pub fn has_parts(&self) -> bool {
+        self.parts.is_some()
+    }
+
+    /// As `touch_whole`, where there are no parts. It may leave out what `known` covers.
+    #[inline(always)]
+    pub fn touch_undivided(&mut self, touch: Touch, known: &Clock, mut follow: impl FnMut(Point, Hazard)) {
+        follow(self.whole.write, if touch.writes { Hazard::WriteAfterWrite } else { Hazard::ReadAfterWrite });
+        if touch.writes {
+            self.whole.reads.visit_beyond(
+                known,
+                #[inline(always)]
+                |read| follow(read, Hazard::WriteAfterRead),
+            );
         }
         self.whole.note(touch);
     }
 
-    #[inline(never)]
-    fn touch_all_parts(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
-        let Some(parts) = &self.parts else { return };
-        parts.conflicts(touch.writes, follow);
+    pub fn touch_whole(&mut self, touch: Touch, follow: &mut impl FnMut(Point, Hazard)) {
+        self.whole.conflicts(touch.writes, follow);
+        self.parts.iter().for_each(|parts| parts.conflicts(touch.writes, follow));
         if touch.writes && !touch.remote {
             self.parts = None;
         }
+        self.whole.note(touch);
     }
 
     pub fn touch_part(

@@ -7,6 +7,7 @@ use super::clock::{Clock, Frontier, Point, Slot};
 use super::deps::{Deps, Why};
 use super::hazards::{Hazard, Hazards, Touch};
 use crate::backend::{BufferKey, Use};
+use crate::sync::rarely;
 
 /// For this many uses after it is made, and after it passes to another stream, a buffer's uses are told apart by their number.
 const YOUTH: u8 = 4;
@@ -16,8 +17,7 @@ const YOUTH_AFTER_CROSSING: u8 = 32;
 #[derive(Default)]
 pub(crate) struct Tracked {
     pub deps: Deps,
-    /// It writes a buffer that another stream used last, and which is likely to want it back.
-    pub shared_write: bool,
+
     /// A hash of how long each of its buffers has been with this stream.
     pub ages: u32,
     /// It uses a promised buffer that may not be filled yet.
@@ -57,13 +57,13 @@ impl<'a> Follower<'a> {
     }
 }
 
-/// The streams whose uses are among a buffer's hazards: one, by its slot, or else none or several.
+/// The streams whose uses are among a buffer's hazards: the last, by its slot, and whether there are several.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Users(u16);
 
 impl Users {
     const NONE: Self = Self(u16::MAX);
-    const SEVERAL: Self = Self(u16::MAX - 1);
+    const SEVERAL: u16 = 1 << 15;
 }
 
 pub(crate) struct History {
@@ -71,7 +71,7 @@ pub(crate) struct History {
     bytes: usize,
     device: u32,
     users: Users,
-    last_user: Slot,
+
     /// Falls with each use, to zero.
     youth: u8,
     /// It is known to have no unfinished inherited uses and no gate, and not to be frozen.
@@ -95,7 +95,7 @@ impl History {
             bytes,
             device,
             users,
-            last_user: Slot::default(),
+
             youth: YOUTH,
             plain: false,
             used_remotely: false,
@@ -136,28 +136,39 @@ impl History {
         follower: &mut Follower<'_>,
     ) {
         let (slot, writes) = (follower.point.slot(), used.mode.writes());
-        self.used_remotely |= self.device != follower.device;
+        if self.device != follower.device {
+            rarely();
+            self.used_remotely = true;
+        }
         let touch = Touch { by: follower.point, writes, remote: self.used_remotely };
         let alone = self.users == Users(slot.0);
-        if !self.plain || used.region.len != self.bytes {
-            if !self.track_slowly(used, touch, if self.plain { None } else { inherited() }, follower) {
+        if !self.plain || used.region.len != self.bytes || self.hazards.has_parts() {
+            rarely();
+            // A copy, so that the usual case can keep it in registers.
+            let (inherited, mut follower) = (
+                if self.plain { None } else { inherited() },
+                Follower { tracked: follower.tracked, ..*follower },
+            );
+            if !self.track_slowly(used, touch, inherited, &mut follower) {
                 return;
             }
         } else if alone {
-            self.hazards.touch_whole(touch, &mut |_, _| {});
+            self.hazards.touch_undivided(touch, follower.clock, |_, _| {});
         } else {
-            self.hazards.touch_whole(touch, &mut follower.for_hazards_of(used.buffer));
+            self.hazards.touch_undivided(touch, follower.clock, follower.for_hazards_of(used.buffer));
         }
-        if !alone {
-            let first = self.users == Users::NONE;
-            self.users = if first { Users(slot.0) } else { Users::SEVERAL };
+        if !alone && self.users == Users::NONE {
+            self.users = Users(slot.0);
+        } else if !alone {
             // Without a branch, which the processor could not predict.
-            let crossed = (std::mem::replace(&mut self.last_user, slot) != slot) & !first;
-            self.youth = self.youth.max(YOUTH_AFTER_CROSSING * u8::from(crossed));
-            follower.tracked.shared_write |= writes & crossed;
+            let users = Users(slot.0 | Users::SEVERAL);
+            let crossed = std::mem::replace(&mut self.users, users) != users;
+            self.youth = std::hint::select_unpredictable(crossed, YOUTH_AFTER_CROSSING, self.youth);
         }
-        follower.tracked.ages = follower.tracked.ages.wrapping_mul(33).wrapping_add(self.youth.into());
-        self.youth = self.youth.saturating_sub(1);
+        if self.youth > 0 {
+            follower.tracked.ages = follower.tracked.ages.rotate_left(7) ^ u32::from(self.youth);
+            self.youth -= 1;
+        }
     }
 
     /// Whether any stream but this one has used it.

@@ -23,8 +23,9 @@ impl Labels {
             self.grow(label);
         }
         let index = self.index(position);
-        self.ring[index] = (label.0.clone(), label.1, ages);
-        self.last = position;
+        let entry = &mut self.ring[index];
+        entry.0.assign(label.0);
+        (entry.1, entry.2, self.last) = (label.1, ages, position);
     }
 
     /// Doubles the ring. Each label is then in both halves, and so in its new place.
@@ -43,7 +44,7 @@ impl Labels {
     }
 
     /// The habit of an unfinished position that has had its turn.
-    #[inline]
+    #[inline(always)]
     pub fn habit(&self, position: u64) -> Habit {
         let (name, site, ages) = &self.ring[self.index(position)];
         Habit::of(name, site, *ages)

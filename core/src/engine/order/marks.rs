@@ -32,17 +32,8 @@ pub(super) struct Mark {
     number: u64,
     /// One for its stream's list, and one for each thread that is using the event.
     refs: u32,
-    pub reason: Reason,
-}
-
-/// Why an event was recorded.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reason {
-    /// A rule for all operations, or for its kind.
-    Rule,
-    Habit,
-    /// Something asked for one at just this position.
-    Demand,
+    /// Something asked for an event at just this position.
+    demanded: bool,
 }
 
 /// An event that is about to be recorded outside its stream's turn.
@@ -107,11 +98,15 @@ impl Order {
         self.streams[point.slot().index()].marked < point.position()
     }
 
+    /// The last operation of a stream that has an event, or has finished.
+    pub fn last_marked(&self, slot: Slot) -> Point {
+        slot.at(self.streams[slot.index()].marked)
+    }
+
     /// Whether an unfinished operation has an event that the host asked for.
     pub fn has_own_mark(&self, point: Point) -> bool {
-        self.mark_for(point).is_some_and(|(position, key)| {
-            position == point.position() && self.marks[key].reason == Reason::Demand
-        })
+        self.mark_for(point)
+            .is_some_and(|(position, key)| position == point.position() && self.marks[key].demanded)
     }
 
     /// Prepares an event for all that is issued on a stream.
@@ -142,7 +137,7 @@ impl Order {
             return self.release(key);
         }
         self.marks[key].clock = late.clock;
-        self.publish(key, late.point, late.entries, Reason::Demand);
+        self.publish(key, late.point, late.entries, true);
     }
 
     #[inline(always)]
@@ -170,7 +165,7 @@ impl Order {
                 entries: 0,
                 number: 0,
                 refs: 1,
-                reason: Reason::Rule,
+                demanded: false,
             }));
         };
         let mark = &mut self.marks[key];
@@ -179,9 +174,9 @@ impl Order {
     }
 
     #[inline(always)]
-    pub(super) fn publish(&mut self, key: MarkKey, point: Point, entries: i64, reason: Reason) {
+    pub(super) fn publish(&mut self, key: MarkKey, point: Point, entries: i64, demanded: bool) {
         let mark = &mut self.marks[key];
-        (mark.point, mark.entries, mark.number, mark.reason) = (point, entries, self.records, reason);
+        (mark.point, mark.entries, mark.number, mark.demanded) = (point, entries, self.records, demanded);
         let stream = &mut self.streams[point.slot().index()];
         stream.marks.push_back((point.position(), key));
         stream.marked = point.position();
@@ -201,8 +196,8 @@ impl Order {
         // A waiter that lost its mark would wait for the next, which must not be behind anything that blocks.
         if marks[index + 1].0 - marks[index - 1].0 <= WIDEST_GAP
             && self.streams.iter().all(passed)
-            && !(self.settings.precise || self.marks[key].reason == Reason::Demand)
-            && self.blocking.is_empty()
+            && !(self.settings.precise || self.marks[key].demanded)
+ && self.blocking.is_empty()
             // With several devices, a mark is the only record of what its position follows on the others.
             && self.spare_marks.len() == 1
             && !is_watched_between(slot.at(marks[index - 1].0), position)
@@ -228,7 +223,7 @@ impl Order {
 
     #[inline(always)]
     pub(super) fn release(&mut self, key: MarkKey) {
-        let mark = &mut self.marks[key];
+        let mark = self.marks.get_mut(key).expect("a mark outlasts its references");
         mark.refs -= 1;
         if mark.refs == 0 {
             self.spare_marks[mark.event.device() as usize].push(key);
@@ -349,18 +344,17 @@ impl Order {
         spare.map(|key| self.marks.remove(key).expect("spare keys are live").event).collect()
     }
 
-    /// Why the operation being issued at `point` should be followed by an event, though none is demanded.
+    /// Whether the operation being issued at `point` should be followed by an event, though none is demanded.
     #[inline(always)]
-    pub(super) fn wants_mark(&mut self, point: Point, likely_wanted: bool) -> Option<Reason> {
+    pub(super) fn wants_mark(&mut self, point: Point, likely_wanted: bool) -> bool {
         let stream = &self.streams[point.slot().index()];
         let last = stream.life == Life::Closing && point.position() == stream.submitted;
         let has_others = self.live_streams + self.closing_streams > 1;
         let is_due = has_others & likely_wanted || point.position() - stream.marked >= self.mark_period;
         if is_due && !stream.in_step || self.settings.precise || last {
-            return Some(Reason::Rule);
+            return true;
         }
-        (has_others && self.habits.spend(stream.labels.habit(point.position()), !stream.in_step))
-            .then_some(Reason::Habit)
+        has_others && self.habits.spend(stream.labels.habit(point.position()), !stream.in_step)
     }
 
     pub(super) fn check_marks(&self) {

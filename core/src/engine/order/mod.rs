@@ -77,7 +77,7 @@ impl Order {
             closing_after_poll: 0,
             finished: Clock::default(),
             blocking: Frontier::default(),
-            habits: Default::default(),
+            habits: habits::Habits::new(),
             marks: SlotMap::default(),
             spare_marks: vec![Vec::new(); devices],
             polls_due: Vec::new(),

@@ -125,6 +125,10 @@ impl Order {
         Some(stream.raw)
     }
 
+    pub fn is_in_step(&self, slot: Slot) -> bool {
+        self.streams[slot.index()].in_step
+    }
+
     pub fn set_in_step(&mut self, slot: Slot, in_step: bool) {
         self.streams[slot.index()].in_step = in_step;
     }
@@ -246,8 +250,8 @@ impl Order {
     pub fn has_room(&self, slot: Slot) -> bool {
         let (stream, in_flight) = (&self.streams[slot.index()], self.in_flight(slot));
         in_flight < self.settings.max_in_flight
-            && in_flight.saturating_add_signed(stream.extra_entries - stream.finished_entries)
-                < self.settings.max_queued
+            && in_flight as i64 + stream.extra_entries - stream.finished_entries
+                < self.settings.max_queued as i64
     }
 
     /// The operation whose end would make room, if the stream has none.

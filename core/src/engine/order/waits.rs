@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::clock::{Point, Slot};
 use super::deps::{Dep, fewest};
-use super::marks::Reason;
+
 use super::streams::{MarkKey, WaitNote};
 use super::{LONGEST_PERIOD, Order};
 use crate::Name;
@@ -21,7 +21,8 @@ pub(crate) struct Fence {
     pub stream: RawStream,
     pub waits: SmallVec<[RawEvent; 4]>,
     pub record: Record,
-    reason: Reason,
+    /// The host is likely to wait for the event.
+    for_host: bool,
     pinned: SmallVec<[MarkKey; 4]>,
     spare: Option<MarkKey>,
 }
@@ -55,7 +56,7 @@ impl Order {
             stream: stream.raw,
             waits: SmallVec::new(),
             record: Record::No,
-            reason: Reason::Rule,
+            for_host: false,
             pinned: SmallVec::new(),
             spare: None,
         }
@@ -70,8 +71,7 @@ impl Order {
         if may_block {
             self.blocking.add(fence.point);
         }
-        if let Some(reason) = self.wants_mark(fence.point, likely_wanted) {
-            fence.reason = reason;
+        if self.wants_mark(fence.point, likely_wanted) {
             (fence.record, fence.spare) = self.take_spare(fence.stream.device() as usize);
         }
     }
@@ -79,7 +79,7 @@ impl Order {
     /// Has an event follow the operation, for the host to wait for.
     #[inline(never)]
     pub fn demand_mark(&mut self, fence: &mut Fence) {
-        fence.reason = Reason::Demand;
+        fence.for_host = true;
         if fence.record == Record::No {
             (fence.record, fence.spare) = self.take_spare(fence.stream.device() as usize);
         }
@@ -113,9 +113,7 @@ impl Order {
     fn add_wait(&mut self, fence: &mut Fence, dep: &Dep, (position, key): (u64, MarkKey)) {
         let producer = &self.streams[dep.point.slot().index()];
         // Behind the producer's last operation, a late event would have been as good.
-        if (position > dep.point.position() || self.marks[key].reason == Reason::Habit)
-            && producer.issued > dep.point.position()
-        {
+        if producer.issued > dep.point.position() {
             self.habits.reward(producer.labels.habit(dep.point.position()));
         }
         fence.waits.push(self.retain(key));
@@ -131,7 +129,7 @@ impl Order {
         &mut self,
         fence: &Fence,
         pieces: usize,
-        event: Option<RawEvent>,
+        event: &Option<RawEvent>,
         is_watched_between: impl FnOnce(Point, u64) -> bool,
     ) {
         let slot = fence.point.slot();
@@ -164,7 +162,7 @@ impl Order {
     fn keep_event(
         &mut self,
         fence: &Fence,
-        event: Option<RawEvent>,
+        &event: &Option<RawEvent>,
         is_watched_between: impl FnOnce(Point, u64) -> bool,
     ) {
         let Some(key) = self.store_event(fence.spare, event) else { return };
@@ -172,7 +170,7 @@ impl Order {
         stream.extra_entries += 1;
         self.marks[key].clock.assign(&stream.clock);
         let entries = stream.extra_entries;
-        self.publish(key, fence.point, entries, fence.reason);
+        self.publish(key, fence.point, entries, fence.for_host);
         self.thin_marks(fence.point.slot(), is_watched_between);
     }
 }

@@ -32,11 +32,11 @@ impl Core {
 
     pub fn alloc(&self, request: Request, room: Room) -> Result<Allocated> {
         self.enter(|locked| {
-            let allocated = alloc::alloc(locked, request, room)?;
-            if !locked.captures.is_empty() {
-                captured::note_allocation(locked, request, allocated);
+            if locked.captures.is_empty() {
+                alloc::alloc(locked, request, room)
+            } else {
+                captured::alloc(locked, request, room)
             }
-            Ok(allocated)
         })
     }
 

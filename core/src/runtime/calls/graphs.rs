@@ -48,9 +48,8 @@ impl Core {
     #[cold]
     fn fix_in_captures(&self, key: BufferKey, region: Region) -> Region {
         let Ok(mut locked) = self.shared().lock() else { return region };
-        let state = &mut *locked;
-        state.captures.iter_mut().fold(region, |region, capture| {
-            let placed = capture.temporaries.fix(&mut state.engine.memory, key, region);
+        locked.captures.iter_mut().fold(region, |region, capture| {
+            let placed = capture.temporaries.fix(key, region);
             if capture.thread == this_thread() { placed } else { region }
         })
     }
@@ -65,7 +64,7 @@ impl Core {
     pub fn close_step(&self, slot: Slot) -> Option<Box<Scope>> {
         let mut locked = self.shared().lock().ok()?;
         let scope = gather::close(&mut locked, slot);
-        settle::finish_call(locked);
+        settle::finish_call(&mut locked);
         Some(scope)
     }
 

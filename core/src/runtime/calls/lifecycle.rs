@@ -60,7 +60,7 @@ impl Core {
     pub fn shut_down(&self, timeout: Duration) -> Result<()> {
         let mut locked = self.shared().lock()?;
         let result = shutdown::shut_down(&mut locked, timeout);
-        settle::finish_call(locked);
+        settle::finish_call(&mut locked);
         result.map(|()| _ = self.shared().reap_orphans(true))
     }
 

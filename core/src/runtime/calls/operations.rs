@@ -18,7 +18,7 @@ impl Core {
     pub fn submit(&self, op: Submission<'_>, payload: &mut impl Payload) -> Result<Receipt> {
         let mut locked = self.shared().lock()?;
         let receipt = submit::submit(&mut locked, op, payload);
-        settle::finish_call(locked);
+        settle::finish_call(&mut locked);
         receipt
     }
 
@@ -38,7 +38,7 @@ impl Core {
             }
             None => load_and_launch(&mut locked, op, launch),
         };
-        settle::finish_call(locked);
+        settle::finish_call(&mut locked);
         receipt
     }
 

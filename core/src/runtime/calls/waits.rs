@@ -86,7 +86,7 @@ impl Core {
                 pending.0 = Some(locked.engine.register(wants, waker.take().expect("taken once")))
             })
         });
-        settle::finish_call(locked);
+        settle::finish_call(&mut locked);
         result?.map_or(Poll::Pending, |done| Poll::Ready(Ok(done)))
     }
 

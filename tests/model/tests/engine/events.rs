@@ -5,10 +5,17 @@ use tidelock_sim::Schedule;
 
 use crate::{assert_clean, idle, simulate, simulate_with, stall, streams, touch};
 
-/// Leaves streams with no work, and so little in demand that their next fifty operations get no event unasked.
+/// Leaves streams with no work, and with `idle` operations so little in demand that they get no event unasked.
 fn thin_events(runtime: &Runtime, streams: &[Stream]) {
-    streams.iter().for_each(|stream| idle(stream, 64 * 50));
+    streams.iter().for_each(|stream| idle(stream, 20));
     runtime.synchronize().unwrap();
+}
+
+/// The events of one more round of `work`, once its trial is over.
+fn steady_records<T>(runtime: &Runtime, mut work: impl FnMut() -> T) -> u64 {
+    (0..60).for_each(|_| drop(work()));
+    runtime.synchronize().unwrap();
+    records(runtime, work)
 }
 
 fn records<T>(runtime: &Runtime, work: impl FnOnce() -> T) -> u64 {
@@ -24,39 +31,28 @@ fn copies_and_signals_get_an_event_only_if_another_stream_could_want_it() {
         let all: Vec<_> = (0..=others).map(|_| runtime.stream("s").unwrap()).collect();
         let (stream, (signaller, timeline)) = (&all[0], runtime.timeline("t", 0).unwrap());
         let [x, y] = [(); 2].map(|()| stream.alloc::<u8>(1).unwrap());
-        thin_events(&runtime, &all);
-        assert_eq!(records(&runtime, || [(); 2].map(|()| stream.fill(&x, 1))), 0);
-        assert_eq!(records(&runtime, || stream.wait(&timeline, 0)), 0);
-        assert_eq!(records(&runtime, || stream.copy(&x, &y)), others);
-        assert_eq!(records(&runtime, || stream.signal(&signaller, 1)), others);
-        assert_eq!(records(&runtime, || stream.upload_to([1], &x)), others);
-        runtime.synchronize().unwrap();
-        assert_eq!(records(&runtime, || stream.download(&x)), 1, "the host will want it");
+        let mut values = 1..;
+        assert_eq!(steady_records(&runtime, || [(); 2].map(|()| stream.fill(&x, 1))), 0);
+        assert_eq!(steady_records(&runtime, || stream.wait(&timeline, 0)), 0);
+        assert_eq!(steady_records(&runtime, || stream.copy(&x, &y)), others);
+        assert_eq!(steady_records(&runtime, || stream.signal(&signaller, values.next().unwrap())), others);
+        assert_eq!(steady_records(&runtime, || stream.upload_to([1], &x)), others);
+        assert_eq!(steady_records(&runtime, || stream.download(&x)), 1, "the host will want it");
     }
 }
 
 #[test]
-fn a_write_gets_an_event_once_its_buffer_has_crossed_streams() {
-    let (_, runtime) = simulate(Schedule::Lazy);
-    let both @ [a, b] = &streams(&runtime);
-    let [shared, own] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
-    touch(b.op("read"), &[shared.read()]);
-    thin_events(&runtime, both);
-    assert_eq!(records(&runtime, || touch(a.op("read"), &[shared.read(), own.write()])), 0);
-    assert_eq!(records(&runtime, || touch(a.op("write"), &[shared.write(), own.read()])), 1);
-}
-
-#[test]
 fn events_return_when_a_consumer_has_waited_for_more_than_it_needed() {
-    for (unrelated, expected) in [(0, 0), (1, 10)] {
+    for (unrelated, expected) in [(0, 0), (1, 1)] {
         let (_, runtime) = simulate(Schedule::Lazy);
         let both @ [a, b] = &streams(&runtime);
-        let x = a.alloc::<u8>(1).unwrap();
+        let produce = || a.alloc::<u8>(1).inspect(|x| drop(touch(a.op("produce"), &[x.write()]))).unwrap();
         thin_events(&runtime, both);
-        touch(a.op("produce"), &[x.write()]);
+        assert_eq!(steady_records(&runtime, produce), 0);
+        let x = produce();
         idle(a, unrelated);
-        assert_eq!(records(&runtime, || touch(b.op("consume"), &[x.read()])), 1);
-        assert_eq!(records(&runtime, || idle(a, 10)), expected);
+        touch(b.op("consume"), &[x.read()]);
+        assert_eq!((records(&runtime, produce), records(&runtime, || idle(a, 10))), (expected, 0));
     }
 }
 
@@ -64,15 +60,21 @@ fn events_return_when_a_consumer_has_waited_for_more_than_it_needed() {
 fn an_event_goes_before_a_wait_only_while_something_may_block() {
     let (_, runtime) = simulate(Schedule::Lazy);
     let all @ [a, b, c] = &streams(&runtime);
+    let collective = |may_block| {
+        let op = a.op("collective");
+        if may_block { op.may_block() } else { op }.submit()
+    };
     let before_a_wait = || {
         let x = c.upload([1u8]).unwrap();
         assert_eq!(records(&runtime, || idle(b, 2)), 0);
         records(&runtime, || touch(b.op("consume"), &[x.read()]))
     };
     thin_events(&runtime, all);
+    (0..20).for_each(|_| drop((collective(false), before_a_wait())));
+    runtime.synchronize().unwrap();
     assert_eq!(before_a_wait(), 0);
     idle(a, 1);
-    assert_eq!(records(&runtime, || a.op("collective").may_block().submit()), 1);
+    assert_eq!(records(&runtime, || collective(true)), 1);
     assert_eq!(before_a_wait(), 1);
     runtime.synchronize().unwrap();
     assert_eq!(before_a_wait(), 0);

@@ -13,7 +13,7 @@ use crate::{assert_clean, for_all, simulate, streams, touch};
 pub const WORDS: usize = 8;
 
 /// Takes `(from, to, salt)`. Its result depends on its grid too.
-static MIX: LazyLock<Kernel> = LazyLock::new(|| {
+pub static MIX: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::new("mix").host(|call| {
         let (from, mut to) = (call.read::<u32>(0)?, call.write::<u32>(1)?);
         let salt = call.scalar::<u32>(2)? + 1000 * call.grid().blocks[0];

@@ -5,7 +5,7 @@ use proptest::prelude::any;
 use tidelock::{Buffer, Error, Result, Runtime, Stream};
 use tidelock_sim::{Profile, Schedule, Sim};
 
-use crate::steps::{WORDS, mix};
+use crate::steps::{MIX, WORDS, mix};
 use crate::{assert_clean, for_all, simulate, streams, touch};
 
 const MIB: usize = 1 << 20;
@@ -81,6 +81,7 @@ fn graphs_that_share_an_arena_give_the_eager_results() {
         let profile = if seed % 4 == 0 { Profile::OpenCl } else { Profile::Cuda };
         let sim = Sim::builder(seed).profile(profile).single_threaded(true).strict(true).build();
         let runtime = Runtime::new(sim.clone());
+        runtime.load(&MIX).unwrap();
         let (both, mut arena) = (streams(&runtime), runtime.arena());
         let (input, closures) = (both[0].alloc(WORDS).unwrap(), seed % 2 == 1);
         let fill = |buffer: &Buffer<u32>| drop(both[0].fill(buffer, 77).unwrap());

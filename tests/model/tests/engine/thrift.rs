@@ -81,12 +81,11 @@ fn streams_that_take_turns_share_one_working_set() {
 
 #[test]
 fn streams_that_work_side_by_side_keep_their_own_memory() {
-    on_each_profile(Schedule::Earliest, |sim, runtime| {
+    on_each_profile(Schedule::Lazy, |_, runtime| {
         for stream in streams::<4>(runtime).iter().cycle().take(400) {
             work(stream, 1, &stream.alloc(96 * MIB).unwrap());
         }
-        runtime.synchronize().unwrap();
-        assert_eq!(sim.driver().makespan(), Duration::from_millis(100));
+        assert_eq!((runtime.stats().waits, reserved_and_live(runtime)), (0, (384, 96)));
     });
 }
 
