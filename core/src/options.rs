@@ -5,7 +5,10 @@ use crate::{Error, Result};
 /// The size and offset of every block of a pool is a multiple of this.
 pub(crate) const GRANULE: usize = 256;
 
-/// How one device's memory is pooled. By default the pool starts empty and may grow until the driver refuses.
+/// How one device's memory is pooled.
+///
+/// By default the pool starts empty, and grows to keep streams apart until it holds 1 GiB or a few times the peak of live
+/// bytes. After that it reuses freed memory behind a wait. With a [`budget`](Self::budget) it grows up to that instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct PoolOptions {

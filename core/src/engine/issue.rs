@@ -43,6 +43,14 @@ pub(crate) struct Issued {
 }
 
 impl Engine {
+    /// Takes what the driver made of a late mark.
+    pub fn finish_late_mark(&mut self, late: super::order::LateMark, event: Option<RawEvent>) {
+        let Self { order, schedule, memory, .. } = self;
+        order.finish_late_mark(late, event, |after, through| {
+            schedule.is_watched_between(after, through) || memory.is_watched_between(after, through)
+        });
+    }
+
     /// A stream that needs an event before the next operation on `slot` can be planned.
     #[inline(always)]
     pub fn missing_mark(&mut self, slot: Slot, tracked: &Tracked, may_block: bool) -> Option<Slot> {

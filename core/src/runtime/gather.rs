@@ -4,7 +4,7 @@
 //! because the driver gets all that was gathered before any other command or event of the stream.
 
 use super::payload::Payload;
-use super::scope::{Eager, FEWEST_NODES, Scope};
+use super::scope::{Eager, FEWEST_NODES, Scope, Seen};
 use super::state::Locked;
 use super::{poll, replay};
 use crate::backend::{GraphNodes, Record, Use};
@@ -13,6 +13,9 @@ use crate::engine::{Label, Plan};
 
 /// Begins a run, or gives the scope back if this one must be eager.
 pub(super) fn open(locked: &mut Locked<'_>, mut scope: Box<Scope>) -> Option<Box<Scope>> {
+    if !locked.is_capturing() {
+        poll::refresh_found(locked, |engine| engine.order.blocking().collect());
+    }
     (scope.runs, scope.series, scope.closing) = (scope.runs + 1, 0, false);
     scope.eager = match () {
         _ if scope.nodes == GraphNodes::None => Some(Eager::NoGraphs),
@@ -59,7 +62,19 @@ pub(super) fn gather(
     payload: &mut dyn Payload,
 ) -> Rest {
     let (slot, device) = (plan.fence.point.slot(), plan.fence.stream.device());
+    // What is gathered may be just what such work waits for.
+    let (mappings, may_be_needed) =
+        (locked.engine.memory.mappings(), locked.engine.order.blocking().any(|point| point.slot() != slot));
+    if label.may_block {
+        let others: Vec<_> =
+            locked.scopes.iter().map(|scope| scope.slot).filter(|&other| other != slot).collect();
+        others.into_iter().for_each(|other| poll::flush(locked, other));
+    }
     let Some(scope) = replay::scope_of(locked, slot) else { return Rest::All(Vec::new()) };
+    // These shapes hold addresses, and new memory at an old one may yet be refused (O27).
+    if scope.nodes != GraphNodes::Changeable && std::mem::replace(&mut scope.mappings, mappings) != mappings {
+        scope.accepted = Seen::default();
+    }
     let (mut fits, mut new, mut count, mut last) = (true, Vec::new(), 0, 0);
     let has_nodes = payload.nodes(&mut |work| {
         (count, last) = (count + 1, work.shape(scope.nodes));
@@ -72,6 +87,7 @@ pub(super) fn gather(
     let reason = match () {
         _ if !(has_nodes && fits) => Some(Eager::Unfit as fn(_) -> _),
         _ if label.may_block => Some(Eager::MayBlock as _),
+        _ if may_be_needed => Some(Eager::Beside as _),
         _ if !plan.fence.waits.is_empty() => Some(Eager::Waits as _),
         _ if !new.is_empty() => Some(Eager::New as _),
         _ if has_event && scope.gathered.nodes().len() + count < FEWEST_NODES => Some(Eager::Short as _),

@@ -6,6 +6,7 @@ use super::chores::{self, Frees};
 use super::request::{Request, Room};
 use super::state::Locked;
 use super::{issue, poll, wait};
+use crate::engine::Engine;
 use crate::engine::PoolKey;
 use crate::engine::memory::{BlockKey, Search, Thrift, Ticket};
 use crate::engine::schedule::Share;
@@ -38,7 +39,8 @@ pub(super) fn find_or_grow(
     let mut found = find(locked, if queues { Search::Quick } else { Search::Thorough });
     if found.is_none() && !capturing {
         while issue::issue_ready(locked, Share::Own(this_thread())) {}
-        poll::refresh_found(locked, |engine| engine.memory.pool(pool).uses_in_the_way(bytes));
+        let look = if room == Room::Now { poll::refresh_found } else { poll::glance };
+        look(locked, |engine: &Engine| engine.memory.pool(pool).uses_in_the_way(bytes));
         locked.check_open()?;
     }
     found = found.or_else(|| queues.then(|| find(locked, Search::Backlog))?);

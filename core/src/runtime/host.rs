@@ -38,7 +38,7 @@ pub(super) fn pinned(locked: &mut Locked<'_>, len: usize, wait: bool) -> Result<
         }
         let capturing = locked.is_capturing();
         if !capturing {
-            poll::refresh_found(locked, Engine::returning_transfers);
+            poll::glance(locked, Engine::returning_transfers);
         }
         let frees = if wait { Frees::IfSureToEnd } else { Frees::IfIdle };
         let error =

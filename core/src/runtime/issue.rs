@@ -40,7 +40,7 @@ pub(super) fn record_missing_marks(locked: &mut Locked<'_>, slot: Slot, tracked:
 fn record_marks_from(locked: &mut Locked<'_>, first: Slot, slot: Slot, tracked: &Tracked, may_block: bool) {
     let (mut next, mut busy_since) = (Some(first), None);
     while let Some(source) = next {
-        if let Err(busy) = poll::mark(locked, source) {
+        if let Err(busy) = poll::mark(locked, source, false) {
             // The stream's own mark is asked for last. Our work there will be refused, and cannot block.
             if source == slot {
                 return;

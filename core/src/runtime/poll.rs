@@ -58,8 +58,8 @@ pub(super) fn flush(locked: &mut Locked<'_>, slot: Slot) {
 
 /// Records an event behind all that is issued on a stream, without taking its turn. Fails only if other code is
 /// capturing the stream.
-pub(super) fn mark(locked: &mut Locked<'_>, slot: Slot) -> Result<()> {
-    let late = locked.engine.order.begin_late_mark(slot);
+pub(super) fn mark(locked: &mut Locked<'_>, slot: Slot, for_host: bool) -> Result<()> {
+    let late = locked.engine.order.begin_late_mark(slot, for_host);
     if !locked.scopes.is_empty() {
         flush(locked, slot);
     }
@@ -68,7 +68,7 @@ pub(super) fn mark(locked: &mut Locked<'_>, slot: Slot) -> Result<()> {
         Outlet { driver, stream, waits: &[], record, label, uses: &[], capturing: false }.send_nothing()
     });
     let sent = sent.and_then(|sent| sent);
-    locked.engine.order.finish_late_mark(late, sent.clone().ok().flatten());
+    locked.engine.finish_late_mark(late, sent.clone().ok().flatten());
     locked.engine.remove_if_finished(slot);
     match sent {
         Err(error) if error.kind() == ErrorKind::Busy => return Err(error),
@@ -82,7 +82,7 @@ pub(super) fn mark(locked: &mut Locked<'_>, slot: Slot) -> Result<()> {
 pub(super) fn mark_if_issued(locked: &mut Locked<'_>, point: Point) {
     if locked.engine.order.is_issued(point) && locked.engine.order.lacks_mark(point) {
         // A later poll tries again.
-        let _ = mark(locked, point.slot());
+        let _ = mark(locked, point.slot(), true);
     }
 }
 
@@ -98,11 +98,17 @@ pub(super) fn refresh(locked: &mut Locked<'_>, points: &[Point]) {
     }
 }
 
-/// As `refresh`, for the points that `find` gives. Nothing waits for these, so they are not worth cutting a step's graph in two.
+/// As `refresh`, for the points that `find` gives.
 pub(super) fn refresh_found(
     locked: &mut Locked<'_>,
     find: impl FnOnce(&crate::engine::Engine) -> Vec<Point>,
 ) {
+    let points = find(&locked.engine);
+    refresh(locked, &points);
+}
+
+/// As `refresh_found`, where the caller can do without the answer, and so it is not worth cutting a step's graph in two.
+pub(super) fn glance(locked: &mut Locked<'_>, find: impl FnOnce(&crate::engine::Engine) -> Vec<Point>) {
     let (mut points, order) = (find(&locked.engine), &locked.engine.order);
     for point in points.iter_mut().filter(|point| order.is_in_step(point.slot())) {
         *point = order.last_marked(point.slot()).min(*point);
@@ -111,7 +117,7 @@ pub(super) fn refresh_found(
 }
 
 pub(super) fn refresh_closing_streams(locked: &mut Locked<'_>) {
-    refresh_found(locked, |engine| {
+    glance(locked, |engine| {
         engine.order.closing_slots().map(|slot| engine.order.last_issued(slot)).collect()
     });
 }

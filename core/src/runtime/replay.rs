@@ -23,8 +23,15 @@ pub(super) fn scope_of<'a>(locked: &'a mut Locked<'_>, slot: Slot) -> Option<&'a
 /// Sees that the driver has all that counts as issued on a stream. Their operations have been told that they succeeded, so
 /// after an error the caller must give the device up, without letting go of the lock.
 pub(super) fn flush(locked: &mut Locked<'_>, slot: Slot) -> Result<()> {
-    while scope_of(locked, slot).is_some_and(|scope| scope.graphs.is_none()) {
-        locked.doze(None);
+    loop {
+        if scope_of(locked, slot).is_some_and(|scope| scope.graphs.is_none()) {
+            locked.doze(None);
+        } else if locked.engine.schedule.has_woken() {
+            // Now, since a waker that came back to this stream while we were sending would wait for us.
+            locked.unlocked(|| ());
+        } else {
+            break;
+        }
     }
     let (mappings, is_lost) = (locked.engine.memory.mappings(), locked.engine.schedule.is_lost(slot));
     let may_send = !is_lost && locked.check_running().is_ok();

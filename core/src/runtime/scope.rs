@@ -25,6 +25,7 @@ pub(crate) enum Eager {
     Unfit(Name),
     Waits(Name),
     MayBlock(Name),
+    Beside(Name),
     Short(Name),
     NewShape,
     Full,
@@ -41,6 +42,9 @@ impl fmt::Display for Eager {
             Self::Unfit(name) => write!(f, "{} is not work that this device's graphs can hold", Quoted(name)),
             Self::Waits(name) => write!(f, "{} waits for another stream", Quoted(name)),
             Self::MayBlock(name) => write!(f, "{} may block", Quoted(name)),
+            Self::Beside(name) => {
+                write!(f, "work on another stream may block until {} has run", Quoted(name))
+            }
             Self::Short(name) => {
                 write!(f, "from {} to the next break there are too few commands for a graph", Quoted(name))
             }
@@ -142,6 +146,8 @@ pub(crate) struct Scope {
     pub(super) gathered: Gathered,
     /// The shapes of commands that the driver has taken. Only these are gathered, since a refusal would come too late.
     pub(super) accepted: Seen,
+    /// The engine's `mappings` when those were.
+    pub(super) mappings: u64,
     /// `None` while a thread is sending.
     pub(super) graphs: Option<Box<Graphs>>,
     pub(super) runs: u64,
@@ -162,6 +168,7 @@ impl Scope {
             nodes,
             gathered,
             accepted,
+            mappings: 0,
             graphs,
             runs: 0,
             series: 0,

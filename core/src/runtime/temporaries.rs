@@ -19,7 +19,7 @@ use crate::engine::order::Order;
 /// The end of a life that goes on.
 const OPEN: usize = usize::MAX;
 
-/// The stream that uses a buffer, unless several do. Sharing between two of these would tie branches of the graph together.
+/// The stream that uses a buffer, unless several do. Sharing between two streams would tie branches of the graph together.
 type Branch = Option<usize>;
 
 struct Temporary {
@@ -51,7 +51,8 @@ struct Scratch {
     buffer: Result<Allocated, Request>,
     /// Its tenants' first operations, and their last.
     lives: BTreeMap<usize, usize>,
-    branch: Option<Branch>,
+    /// That of its tenants that have one.
+    branch: Branch,
 }
 
 impl Scratch {
@@ -60,7 +61,7 @@ impl Scratch {
     }
 
     fn is_free_for(&self, life: Life, end: usize) -> bool {
-        self.branch.is_none_or(|branch| branch == life.branch)
+        self.branch.zip(life.branch).is_none_or(|(ours, theirs)| ours == theirs)
             && self.lives.range(..=end).next_back().is_none_or(|(_, &last)| last < life.first)
     }
 }
@@ -159,12 +160,17 @@ impl Temporaries {
             let lasts = memory.has_holder(*key, kept.contains(key));
             if let (false, Temporary { life: Some(life), scratch: Some(index), .. }) = (lasts, &all[key]) {
                 scratch[*index].lives.insert(life.first, life.end());
+                // It was placed before its other streams were known.
+                scratch[*index].branch = life.branch;
             }
             lasts
         });
         // The largest choose first, so that a small one that lives long does not take a large place.
         let mut unplaced: Vec<_> = self.unplaced.drain(..).chain(self.homeless.drain(..)).collect();
-        unplaced.sort_by_key(|key| std::cmp::Reverse(self.all[key].home.len));
+        // Within a size, going by their ends takes the fewest places.
+        unplaced.sort_by_key(|key| {
+            std::cmp::Reverse((self.all[key].home.len, self.all[key].life.map(Life::end)))
+        });
         unplaced.into_iter().for_each(|key| self.place_one(memory, order, key, is_last));
     }
 
@@ -178,7 +184,9 @@ impl Temporaries {
             let is_wasted = lasts && index >= self.inherited && scratch.bytes() / 2 > home.len;
             may_move && scratch.bytes() >= home.len && !is_wasted && scratch.is_free_for(life, end)
         };
-        let found = (0..self.scratch.len()).filter(suits).min_by_key(|&index| self.scratch[index].bytes());
+        let found = (0..self.scratch.len())
+            .filter(suits)
+            .min_by_key(|&index| (self.scratch[index].bytes(), self.scratch[index].branch != life.branch));
         if found.is_some() && self.kept.remove(&key) {
             memory.release_buffer(order, key);
         }
@@ -192,7 +200,7 @@ impl Temporaries {
         });
         let scratch = &mut self.scratch[index];
         scratch.lives.insert(life.first, end);
-        scratch.branch = Some(life.branch);
+        scratch.branch = scratch.branch.or(life.branch);
         scratch.buffer.into_iter().for_each(|(buffer, _)| self.keep(memory, buffer));
         self.all.entry(key).and_modify(|temporary| temporary.scratch = Some(index));
         self.lasting.extend(lasts.then_some(key));

@@ -218,7 +218,7 @@ impl Memory {
         let buffer = self.buffers.get_mut(key).filter(|buffer| buffer.refs == 1)?;
         match std::mem::replace(&mut buffer.storage, Storage::Empty) {
             Storage::Foreign(foreign) => {
-                self.imports -= 1;
+                (self.imports, self.mappings) = (self.imports - 1, self.mappings + 1);
                 self.occupied.remove(foreign.extent);
                 Some(foreign)
             }

@@ -50,7 +50,7 @@ impl Memory {
                 self.notify(Notice::Look);
             }
             (None, Storage::Foreign(foreign)) => {
-                self.imports -= 1;
+                (self.imports, self.mappings) = (self.imports - 1, self.mappings + 1);
                 self.notify(Notice::Due(lane, Box::new(move || (foreign.release)(foreign.owner))));
             }
             (None, Storage::Host(host)) => match *host {

@@ -44,6 +44,7 @@ pub(crate) struct LateMark {
     point: Point,
     clock: Clock,
     entries: i64,
+    for_host: bool,
     spare: Option<MarkKey>,
 }
 
@@ -110,7 +111,7 @@ impl Order {
     }
 
     /// Prepares an event for all that is issued on a stream.
-    pub fn begin_late_mark(&mut self, slot: Slot) -> LateMark {
+    pub fn begin_late_mark(&mut self, slot: Slot, for_host: bool) -> LateMark {
         let (record, spare) = self.take_spare(self.streams[slot.index()].device());
         let mut clock = spare.map(|key| std::mem::take(&mut self.marks[key].clock)).unwrap_or_default();
         let stream = &mut self.streams[slot.index()];
@@ -123,12 +124,18 @@ impl Order {
             point: slot.at(stream.issued),
             clock,
             entries: stream.extra_entries,
+            for_host,
             spare,
         }
     }
 
     /// Takes what the driver made of a late mark.
-    pub fn finish_late_mark(&mut self, late: LateMark, event: Option<RawEvent>) {
+    pub fn finish_late_mark(
+        &mut self,
+        late: LateMark,
+        event: Option<RawEvent>,
+        is_watched_between: impl FnOnce(Point, u64) -> bool,
+    ) {
         self.streams[late.point.slot().index()].recorders -= 1;
         let Some(key) = self.store_event(late.spare, event) else { return };
         // Another thread may have been quicker. Its event then comes earlier, or at least no later than an
@@ -137,7 +144,8 @@ impl Order {
             return self.release(key);
         }
         self.marks[key].clock = late.clock;
-        self.publish(key, late.point, late.entries, true);
+        self.publish(key, late.point, late.entries, late.for_host);
+        self.thin_marks(late.point.slot(), is_watched_between);
     }
 
     #[inline(always)]
@@ -272,7 +280,12 @@ impl Order {
             let remote = |point: &Point| self.device_of(point.slot()) != mark.event.device();
             let points: SmallVec<[_; PROBES]> = mark.clock.points().filter(remote).collect();
             for witness in self.pin_marks_for(&points) {
-                let is_known = witnesses.iter().any(|known| known.key == witness.key);
+                // A later mark of the same stream follows all that this one does.
+                let covers = |known: &Pin| {
+                    known.point.slot() == witness.point.slot()
+                        && known.point.position() >= witness.point.position()
+                };
+                let is_known = covers(of) || witnesses.iter().any(covers);
                 if is_known { self.release(witness.key) } else { witnesses.push(witness) }
             }
             next = witnesses.get(seen).map(|witness| witness.key);

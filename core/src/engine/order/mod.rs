@@ -21,7 +21,7 @@ pub(crate) use clock::{Clock, Frontier, Point, Slot};
 pub(crate) use deps::{Dep, Why};
 pub(crate) use hazards::Hazard;
 pub(crate) use history::{Follower, History, Tracked};
-pub(crate) use marks::Pin;
+pub(crate) use marks::{LateMark, Pin};
 pub(crate) use waits::Fence;
 
 use crate::Stats;

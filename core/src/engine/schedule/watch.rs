@@ -88,6 +88,10 @@ impl Schedule {
         self.watch.callbacks_due
     }
 
+    pub fn has_woken(&self) -> bool {
+        !self.watch.woken.is_empty()
+    }
+
     pub fn take_woken(&mut self) -> Vec<Waker> {
         std::mem::take(&mut self.watch.woken)
     }

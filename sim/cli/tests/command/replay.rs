@@ -65,20 +65,20 @@ fn a_log_that_went_through_a_spreadsheet_gives_the_same_result() {
 
 #[test]
 fn a_block_freed_on_one_stream_is_not_idle_for_another() {
-    const GIB: u64 = 1 << 30;
+    const BLOCK: u64 = 256 << 20;
     let log = |second| {
         format!(
-            "{HEADER}1,,allocate,0xa,{GIB},0x10\n1,,free,0xa,{GIB},0x10\n1,,allocate,0xb,{GIB},{second}\n"
+            "{HEADER}1,,allocate,0xa,{BLOCK},0x10\n1,,free,0xa,{BLOCK},0x10\n1,,allocate,0xb,{BLOCK},{second}\n"
         )
     };
     let figures = |second, flags| {
         let figures = replay(log(second), flags);
         ["peak_reserved_bytes", "waits"].map(|key| figures[key].as_u64().unwrap())
     };
-    assert_eq!(figures("0x10", &[]), [GIB, 0]);
-    assert_eq!(figures("0x20", &[]), [2 * GIB, 0]);
-    assert_eq!(figures("0x20", &["--budget", "1073741824"]), [GIB, 1]);
-    assert_eq!(figures("0x20", &["--budget", "1GiB"]), [GIB, 1]);
+    assert_eq!(figures("0x10", &[]), [BLOCK, 0]);
+    assert_eq!(figures("0x20", &[]), [2 * BLOCK, 0]);
+    assert_eq!(figures("0x20", &["--budget", "268435456"]), [BLOCK, 1]);
+    assert_eq!(figures("0x20", &["--budget", "0.25GiB"]), [BLOCK, 1]);
     let short = crate::tidelock(&["replay", "-", "--budget", "1MiB"], log("0x20"));
     assert!(
         short.status == 2 && short.err.contains("no room for") && !short.err.contains(".rs"),

@@ -225,3 +225,34 @@ fn a_refused_graph_runs_eagerly_and_a_refusal_of_that_is_never_silent() {
         assert_clean(&sim);
     }
 }
+
+#[test]
+fn nothing_stays_gathered_while_other_work_may_be_waiting_for_it() {
+    for blocks_first in [false, true] {
+        let (sim, runtime) = simulate(Schedule::Lazy);
+        let [a, b] = &streams(&runtime);
+        let (mut step, flag) = (b.step("s"), b.alloc::<u32>(1).unwrap());
+        (0..4).for_each(|_| drop(step.run(|| b.fill(&flag, 1).unwrap())));
+        let (spin, fills) = (|| drop(touch(a.op("spin").may_block(), &[])), sim.driver().counts().fills);
+        step.run(|| {
+            blocks_first.then(spin);
+            b.fill(&flag, 1).unwrap();
+            (!blocks_first).then(spin);
+            assert_eq!(sim.driver().counts().fills, fills + 1);
+        });
+    }
+}
+
+#[test]
+fn a_body_that_retries_an_allocation_sees_its_gathered_work_finish() {
+    let sim = Sim::builder(0).schedule(Schedule::Eager).build();
+    let runtime = Runtime::builder(sim).pool(PoolOptions::new().budget(256)).build().unwrap();
+    let [a, b] = &streams(&runtime);
+    let mut step = a.step("s");
+    for _ in 0..4 {
+        step.run(|| {
+            a.fill(&a.alloc::<u32>(64).unwrap(), 1).unwrap();
+            assert!((0..10).any(|_| b.try_alloc::<u32>(64).is_ok()));
+        });
+    }
+}
