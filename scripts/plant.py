@@ -97,7 +97,7 @@ FAULTS = [
     ("names: control characters go raw", "conformance", "sim::snapshots::control_characters_are_spelled_out_in_messages",
      [("name.rs", "Escaped(self.0))", "self.0)")]),
     ("events: habits are never learnt", "engine", "habits::slots_that_are_refilled_get_events_only_where_something_waits",
-     [("engine/order/habits.rs", "*credit -= 1;", "")]),
+     [("engine/order/habits.rs", "*credit -= u16::from(granted);", "")]),
     ("events: a new habit gets no trial", "engine", "habits::a_consumer_does_not_wait_for_the_long_kernel_behind_its_producer",
      [("engine/order/habits.rs", "(tag, TRIAL)", "(tag, 0)")]),
     ("pools: one with no budget always grows", "engine", "thrift::a_host_that_runs_ahead_reserves_a_bounded_amount",

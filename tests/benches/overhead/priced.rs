@@ -112,7 +112,7 @@ fn raw(program: Rc<Program>) -> Outcome<Side> {
     let (context, _) = cudarc_context(false)?;
     let streams = (0..program.streams).map(|_| context.new_stream()).collect::<Result<Vec<_>, _>>()?;
     let waits = program.fewest_waits();
-    let mut events = vec![null_mut(); waits.len()];
+    let mut events: Vec<sys::CUevent> = vec![null_mut(); waits.len()];
     for &awaited in waits.iter().flatten() {
         if events[awaited].is_null() {
             events[awaited] = result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?;

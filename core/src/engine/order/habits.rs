@@ -15,8 +15,8 @@ const REWARD: u16 = 1024;
 
 /// What operations that are alike share: their line, their name, and the ages of their buffers. It holds no address, so that
 /// a simulation repeats from one process to the next.
-#[derive(Clone, Copy)]
-pub(super) struct Habit(u64);
+#[derive(Clone, Copy, Default)]
+pub(super) struct Habit(u32);
 
 impl Habit {
     #[inline(always)]
@@ -26,7 +26,10 @@ impl Habit {
             ref short => short.first().map_or(0, |&only| only.into()),
         };
         let place = u64::from(site.line() << 7 ^ site.column()) << 24 ^ u64::from(name);
-        Self((place.wrapping_mul(SPREAD).rotate_left(32) ^ u64::from(ages)).wrapping_mul(SPREAD))
+        Self(
+            ((place.wrapping_mul(SPREAD).rotate_left(32) ^ u64::from(ages)).wrapping_mul(SPREAD) >> 32)
+                as u32,
+        )
     }
 }
 
@@ -40,7 +43,7 @@ impl Habits {
 
     #[inline(always)]
     fn credit(&mut self, Habit(hash): Habit) -> &mut u16 {
-        let (entry, tag) = (&mut self.0[(hash >> (64 - ENTRIES.ilog2())) as usize], (hash >> 32) as u16);
+        let (entry, tag) = (&mut self.0[(hash >> (32 - ENTRIES.ilog2())) as usize], hash as u16);
         if entry.0 != tag {
             *entry = (tag, TRIAL);
         }
@@ -51,14 +54,14 @@ impl Habits {
     #[inline(always)]
     pub fn spend(&mut self, habit: Habit, trials: bool) -> bool {
         let credit = self.credit(habit);
-        let granted = *credit > 0 && (trials || *credit > TRIAL);
-        if granted {
-            *credit -= 1;
-        }
+        let granted = *credit > if trials { 0 } else { TRIAL };
+        *credit -= u16::from(granted);
         granted
     }
 
-    pub fn reward(&mut self, habit: Habit) {
-        *self.credit(habit) = TRIAL + REWARD;
+    #[inline(always)]
+    pub fn reward(&mut self, habit: Habit, is_deserved: bool) {
+        let credit = self.credit(habit);
+        *credit = std::hint::select_unpredictable(is_deserved, TRIAL + REWARD, *credit);
     }
 }

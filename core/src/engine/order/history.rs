@@ -165,10 +165,9 @@ impl History {
             let crossed = std::mem::replace(&mut self.users, users) != users;
             self.youth = std::hint::select_unpredictable(crossed, YOUTH_AFTER_CROSSING, self.youth);
         }
-        if self.youth > 0 {
-            follower.tracked.ages = follower.tracked.ages.rotate_left(7) ^ u32::from(self.youth);
-            self.youth -= 1;
-        }
+        let (ages, youth) = (follower.tracked.ages, u32::from(self.youth));
+        follower.tracked.ages = std::hint::select_unpredictable(youth > 0, ages.rotate_left(7) ^ youth, ages);
+        self.youth = self.youth.saturating_sub(1);
     }
 
     /// Whether any stream but this one has used it.

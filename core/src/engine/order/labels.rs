@@ -11,28 +11,28 @@ const LEAST_ROOM: usize = 4;
 #[derive(Default)]
 pub(super) struct Labels {
     /// Its length is a power of two.
-    ring: Vec<(Name, Site, u32)>,
+    ring: Vec<(Name, Site, Habit)>,
     last: u64,
 }
 
 impl Labels {
     /// Labels the next position. Those up to `finished` need theirs no longer.
     #[inline(always)]
-    pub fn push(&mut self, position: u64, finished: u64, label: (&Name, Site), ages: u32) {
+    pub fn push(&mut self, position: u64, finished: u64, label: (&Name, Site), habit: Habit) {
         if position - finished > self.ring.len() as u64 {
             self.grow(label);
         }
         let index = self.index(position);
         let entry = &mut self.ring[index];
         entry.0.assign(label.0);
-        (entry.1, entry.2, self.last) = (label.1, ages, position);
+        (entry.1, entry.2, self.last) = (label.1, habit, position);
     }
 
     /// Doubles the ring. Each label is then in both halves, and so in its new place.
     #[cold]
     fn grow(&mut self, filler: (&Name, Site)) {
         match self.ring.len() {
-            0 => self.ring = vec![(filler.0.clone(), filler.1, 0); LEAST_ROOM],
+            0 => self.ring = vec![(filler.0.clone(), filler.1, Habit::default()); LEAST_ROOM],
             _ => self.ring.extend_from_within(..),
         }
     }
@@ -46,8 +46,7 @@ impl Labels {
     /// The habit of an unfinished position that has had its turn.
     #[inline(always)]
     pub fn habit(&self, position: u64) -> Habit {
-        let (name, site, ages) = &self.ring[self.index(position)];
-        Habit::of(name, site, *ages)
+        self.ring[self.index(position)].2
     }
 
     #[inline(always)]
@@ -69,7 +68,7 @@ mod tests {
                 position,
                 finished,
                 (&position.to_string().into(), std::panic::Location::caller()),
-                0,
+                Habit::default(),
             );
             for earlier in finished + 1..=position {
                 assert_eq!(labels.get(earlier).unwrap().0.to_string(), earlier.to_string());

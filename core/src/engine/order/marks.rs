@@ -357,12 +357,17 @@ impl Order {
         spare.map(|key| self.marks.remove(key).expect("spare keys are live").event).collect()
     }
 
+    #[inline(always)]
+    pub(super) fn has_several_streams(&self) -> bool {
+        self.live_streams + self.closing_streams > 1
+    }
+
     /// Whether the operation being issued at `point` should be followed by an event, though none is demanded.
     #[inline(always)]
     pub(super) fn wants_mark(&mut self, point: Point, likely_wanted: bool) -> bool {
         let stream = &self.streams[point.slot().index()];
         let last = stream.life == Life::Closing && point.position() == stream.submitted;
-        let has_others = self.live_streams + self.closing_streams > 1;
+        let has_others = self.has_several_streams();
         let is_due = has_others & likely_wanted || point.position() - stream.marked >= self.mark_period;
         if is_due && !stream.in_step || self.settings.precise || last {
             return true;

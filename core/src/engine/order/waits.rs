@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::clock::{Point, Slot};
 use super::deps::{Dep, fewest};
 
+use super::habits::Habit;
 use super::streams::{MarkKey, WaitNote};
 use super::{LONGEST_PERIOD, Order};
 use crate::Name;
@@ -49,8 +50,10 @@ impl Order {
     /// Starts on the next operation of `slot`, with no wait and no event.
     #[inline(always)]
     pub fn begin_issue(&mut self, slot: Slot, label: (&Name, Site), ages: u32) -> Fence {
+        let habit =
+            if self.has_several_streams() { Habit::of(label.0, label.1, ages) } else { Habit::default() };
         let stream = &mut self.streams[slot.index()];
-        stream.labels.push(stream.issued + 1, self.finished.get(slot), label, ages);
+        stream.labels.push(stream.issued + 1, self.finished.get(slot), label, habit);
         Fence {
             point: slot.at(stream.issued + 1),
             stream: stream.raw,
@@ -113,9 +116,8 @@ impl Order {
     fn add_wait(&mut self, fence: &mut Fence, dep: &Dep, (position, key): (u64, MarkKey)) {
         let producer = &self.streams[dep.point.slot().index()];
         // Behind the producer's last operation, a late event would have been as good.
-        if producer.issued > dep.point.position() {
-            self.habits.reward(producer.labels.habit(dep.point.position()));
-        }
+        self.habits
+            .reward(producer.labels.habit(dep.point.position()), producer.issued > dep.point.position());
         fence.waits.push(self.retain(key));
         fence.pinned.push(key);
         let note = WaitNote { position: fence.point.position(), event_at: position, dep: *dep };

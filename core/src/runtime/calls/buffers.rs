@@ -30,6 +30,7 @@ impl Core {
         self.inspect(|engine| engine.memory.pool(pool).stats())
     }
 
+    #[inline]
     pub fn alloc(&self, request: Request, room: Room) -> Result<Allocated> {
         self.enter(|locked| {
             if locked.captures.is_empty() {
