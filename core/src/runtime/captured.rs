@@ -87,7 +87,7 @@ fn send_waiting(locked: &mut Locked<'_>, mut closure: Option<&mut dyn Payload>, 
     let (capture, Engine { memory, order, .. }) = (&mut state.captures[index], &mut state.engine);
     capture.temporaries.place(memory, order, is_last);
     // At once, while they are known to be there.
-    let away = if is_last { capture.temporaries.to_bring_home(memory) } else { Vec::new() };
+    let away = if is_last { capture.temporaries.take_strays(memory) } else { Vec::new() };
     for (scratch, request) in capture.temporaries.requests() {
         let buffer = alloc::alloc(locked, request, Room::Freed).map_err(|error| spoil(locked, error))?;
         own(locked).temporaries.supply(scratch, buffer);

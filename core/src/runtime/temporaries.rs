@@ -233,7 +233,7 @@ impl Temporaries {
     }
 
     /// The buffers that have outlived the capture away from home: each one's stream, its place and its home.
-    pub fn to_bring_home(&mut self, memory: &mut Memory) -> Vec<(usize, [Allocated; 2])> {
+    pub fn take_strays(&mut self, memory: &mut Memory) -> Vec<(usize, [Allocated; 2])> {
         let away = self.lasting.iter().filter_map(|&key| {
             let Temporary { home, life, .. } = self.all[&key];
             let place = self.place_of(key, home).filter(|&(buffer, _)| buffer != key)?;

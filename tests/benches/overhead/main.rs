@@ -10,7 +10,6 @@ mod priced;
 mod programs;
 mod scaling;
 mod staging;
-mod starpu;
 mod wakeups;
 
 use std::process::{Command, ExitCode};
@@ -56,7 +55,6 @@ const ROWS: &[(&str, Build)] = &[
     ("held_1m", scaling::held),
     ("pool_blocks_1m", memory::live_blocks),
     ("pool_blocks_1m_all_in_use", memory::all_live_blocks),
-    ("starpu", starpu::submit),
 ];
 
 /// tidelock's cost per operation, as a ratio to a peer's.

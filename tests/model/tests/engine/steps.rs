@@ -56,7 +56,7 @@ impl Machine {
         let (to, salt) = ((from + 1 + usize::from(second) % 4) % 5, u32::from(salt) + now(2));
         let ([main, other], source, target) = (&self.streams, &self.buffers[from], &self.buffers[to]);
         match what % 64 {
-            0 if round % 3 == 0 => {}
+            0 if round.is_multiple_of(3) => {}
             1 => drop(mix(other, source, target, salt, 1)?),
             2 => self.look(usize::from(second) % 2, to)?,
             3 => drop(main.op("closure").write(target).run(|_| Ok(()))?),
