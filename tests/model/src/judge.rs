@@ -32,7 +32,7 @@ pub fn mix(target: u32, source: u32, salt: u32) -> u32 {
 pub struct Entry {
     pub name: String,
     pub effects: Vec<Effect>,
-    /// The devices of its stream and of its buffers.
+    /// The devices of its buffers, and then of its stream.
     pub devices: Vec<u32>,
     /// Earlier entries whose failure is its own.
     pub after: Vec<usize>,
@@ -48,6 +48,22 @@ pub struct History {
     pub lengths: Vec<usize>,
     pub entries: Vec<Entry>,
     pub lost: Vec<u32>,
+}
+
+impl History {
+    /// Whether an entry writes a buffer that a copy by a lost device, which never finished, may still be reading (P13).
+    fn follows_lost_reader(&self, index: usize) -> bool {
+        let writes = |buffer| {
+            self.entries[index].effects.iter().any(|effect| {
+                matches!(effect, Effect::Set(to, _) | Effect::Copy(_, to) | Effect::Mix(_, to, _) | Effect::Touch(to) if to.buffer == buffer)
+            })
+        };
+        self.entries[..index].iter().any(|earlier| {
+            earlier.result.is_err()
+                && earlier.devices.last().is_some_and(|device| self.lost.contains(device))
+                && matches!(&earlier.effects[..], [Effect::Copy(from, _)] if writes(from.buffer))
+        })
+    }
 }
 
 /// A value, or the entry whose failure left it undefined. `None` has never been written.
@@ -115,7 +131,8 @@ pub fn judge(history: &History, faults_struck: bool) -> u64 {
                         && (own || entry.may_fail)
                     || faults_struck && (own && error.kind() == ErrorKind::Driver || entry.may_fail)
                     || matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::ShutDown)
-                        && (on_lost || !causes.is_empty());
+                        && (on_lost || !causes.is_empty())
+                    || text.contains("presumed lost") && history.follows_lost_reader(index);
                 assert!(explained, "nothing that it depends on failed in this way: {entry:?}");
                 for effect in &entry.effects {
                     if let Effect::Set(to, _)

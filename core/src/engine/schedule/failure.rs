@@ -14,7 +14,7 @@ use crate::engine::operation::{Constraints, Label, Outcome};
 use crate::engine::order::{Order, Point, Slot};
 use crate::engine::spans::Spans;
 use crate::error::Cause;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How much is known of a lost device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -180,8 +180,12 @@ impl Schedule {
         failure: Option<Error>,
     ) -> Option<Error> {
         let failure = failure.map(|error| error.at(&label.name, label.site));
-        // A device may have been lost while the operation was with the driver.
-        let failure = failure.or_else(|| self.inherited_failure(point.slot(), uses));
+        // Work that was held when its device was lost has had that for its result ever since.
+        let failure = match failure {
+            Some(loss) if loss.kind() == ErrorKind::DeviceLost => Some(loss),
+            // A device may have been lost while the operation was with the driver.
+            other => self.cut_short(point).or(other).or_else(|| self.inherited_failure(point.slot(), uses)),
+        };
         if label.only_orders {
             return failure.inspect(|error| self.keep_cause(error));
         }

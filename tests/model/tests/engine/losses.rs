@@ -231,3 +231,24 @@ fn a_lost_write_to_part_of_an_object_does_not_stand_in_for_the_write_of_the_rest
         assert_clean(&sim);
     }
 }
+
+#[test]
+fn work_that_was_held_when_its_device_was_lost_keeps_that_cause_and_passes_it_on() {
+    let (sim, runtime, [lost, other]) = on_devices([0, 1]);
+    let (x, y) = (lost.alloc::<u8>(1).unwrap(), other.alloc::<u8>(1).unwrap());
+    let gates = ["first", "second"].map(|name| runtime.timeline(name, 0).unwrap());
+    let fill = lost.fill(&x, 1).unwrap();
+    // The other device's work holds the copy back even after the loss.
+    other.op("earlier").wait(&gates[0].1, 1).fill(&y, 0).unwrap();
+    let copy = lost.op("copy").wait(&gates[1].1, 1).copy(&x, &y).unwrap();
+    let download = other.download(&y).unwrap();
+    gates[1].0.fail(Error::other("a second cause"));
+    sim.driver().lose_device(0).unwrap();
+    fill.wait().unwrap_err();
+    assert_eq!(copy.wait().unwrap_err().kind(), ErrorKind::DeviceLost);
+    gates[0].0.signal(1).unwrap();
+    assert_eq!(
+        [download.wait().unwrap_err().kind(), copy.wait().unwrap_err().kind()],
+        [ErrorKind::DeviceLost; 2]
+    );
+}
