@@ -9,7 +9,7 @@ export CARGO_TARGET_DIR=$work/target
 
 # Packaging crates that depend on each other before any is published needs cargo 1.90. PACKAGER can name one.
 git clone --quiet "$repository" "$work/clone"
-crates=(tidelock tidelock-gpu tidelock-ptx tidelock-sim tidelock-libcuda tidelock-cli)
+crates=(tidelock tidelock-gpu tidelock-ptx tidelock-trace tidelock-sim tidelock-libcuda tidelock-cli)
 (cd "$work/clone" && "${PACKAGER:-cargo}" package --quiet --no-verify "${crates[@]/#/--package=}")
 mkdir "$work/crates"
 for archive in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xzf "$archive" -C "$work/crates"; done
@@ -44,4 +44,4 @@ cargo check --quiet --manifest-path "$(unpacked tidelock-cli)/Cargo.toml"
 echo "== From a git URL"
 run_cholesky "{ git = \"file://$repository\" }"
 cargo install --quiet --debug --locked --git "file://$repository" --root "$work" tidelock-cli
-"$work/bin/tidelock" check "$repository/sim/tests/cases/default-stream-upload.ok.tide"
+"$work/bin/tidelock" check "$repository/sim/trace/tests/cases/default-stream-upload.ok.tide"

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-#[path = "../../sim/tests/programs/agreement.rs"]
+#[path = "../../sim/trace/tests/programs/agreement.rs"]
 mod agreement;
-#[path = "../../sim/tests/programs/model.rs"]
+#[path = "../../sim/trace/tests/programs/model.rs"]
 mod model;
 
 use tidelock_sim::program::Programs;

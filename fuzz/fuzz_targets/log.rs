@@ -4,9 +4,11 @@
 
 #[path = "../../sim/cli/src/replay/log.rs"]
 mod log;
+#[path = "../../sim/cli/src/replay/rmm.rs"]
+mod rmm;
 
 use log::{Action, Log};
-use tidelock_sim::program::{decode, lines};
+use tidelock_trace::program::{decode, lines};
 
 /// Writes a row for every three bytes, in the style that `style` picks, and expects what was meant.
 fn known_rows(style: u8, bytes: &[u8]) {
@@ -38,7 +40,7 @@ fn known_rows(style: u8, bytes: &[u8]) {
         let (word, stream) = (if allocates { "allocate" } else { "free" }, format!("{:#x}", choice[0] >> 5));
         text += &row(["7".into(), word.into(), format!("{:#x}", 0xE00 << slot), bytes.to_string(), stream]);
     }
-    let log = log::read(&text).unwrap();
+    let log = rmm::read(&text).unwrap();
     assert_eq!(log.rows.iter().map(|row| (row.line, row.action)).collect::<Vec<_>>(), expected, "{text}");
     assert_eq!((log.allocations, log.unknown_frees), (blocks, unknown));
     assert_consistent(&log);
@@ -67,7 +69,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let text = decode(bytes);
     for text in [&*text, &format!("Action,Pointer,Size,Stream,Thread\nallocate,0x1,{text}")] {
-        match log::read(text) {
+        match rmm::read(text) {
             Ok(log) => assert_consistent(&log),
             Err(fault) => assert!(fault.line as usize <= lines(text).count().max(1), "{fault:?}"),
         }

@@ -29,7 +29,8 @@ WORK = ROOT / "target" / "mutants"
 SUBJECTS = {
     "engine": ("tidelock", "core/src/engine/**", "core/src/lib.rs",
                "-p tidelock -p tidelock-model -p tidelock-tests --lib --test engine --test conformance --test backends"),
-    "checker": ("tidelock-sim", "sim/src/checker/**", "sim/src/lib.rs", "-p tidelock-sim --lib --test programs --test driver"),
+    "checker": ("tidelock-trace", "sim/trace/src/checker/**", "sim/trace/src/lib.rs",
+                "-p tidelock-trace -p tidelock-sim --lib --test programs --test driver"),
 }
 # Tests that need a device or another build, or that take many seconds.
 SKIPPED = re.compile(r"^(gpu|opencl)::|examples::|absent::|a_million|ten_million|thirty_seconds")

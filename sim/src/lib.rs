@@ -12,15 +12,12 @@
 #![warn(missing_debug_implementations)]
 
 mod backend;
-pub mod checker;
 pub mod driver;
 mod explore;
-pub mod program;
-mod shrink;
-#[doc(hidden)]
-pub mod timing;
 
 pub use backend::{Sim, View};
 #[doc(inline)]
 pub use driver::{Builder, Counts, Diagnosis, Driver, Fault, Profile, Quirk, Schedule, Span, Stall, Task};
 pub use explore::{Explorer, Failure, Outcome, Summary, check, check_driver};
+#[doc(inline)]
+pub use tidelock_trace::{checker, program};

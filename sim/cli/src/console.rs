@@ -4,10 +4,13 @@
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use annotate_snippets::{Group, Level, Renderer};
-use tidelock_sim::checker::Report;
+use annotate_snippets::{AnnotationKind, Group, Level, Snippet};
+use tidelock_trace::checker::Report;
+use tidelock_trace::program::lines;
+use tidelock_trace::report::{render, statement_in};
 
 /// The exit status, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,8 +48,29 @@ impl Unusable {
     }
 }
 
-pub fn render(group: Group<'_>) -> String {
-    Renderer::styled().render(&[group])
+/// Says why `input` is unusable, quoting the line at fault.
+pub fn unusable(
+    name: &str,
+    source: &str,
+    line: Option<u32>,
+    columns: Option<Range<usize>>,
+    message: &str,
+    help: Option<&str>,
+) -> Unusable {
+    let Some(number) = line else { return Unusable::new(format_args!("{name}: {message}")) };
+    let text = lines(source).nth(number as usize - 1).unwrap_or_default();
+    // A file that is not text at all may be one enormous line.
+    let text = &text[..text.char_indices().nth(10_000).map_or(text.len(), |(cut, _)| cut)];
+    let bytes = columns.filter(|bytes| bytes.end <= text.len()).unwrap_or_else(|| statement_in(text));
+    let quote = Snippet::source(text).path(name).line_start(number as usize);
+    let title = format!("line {number}: {message}");
+    let group =
+        Level::ERROR.primary_title(title).element(quote.annotation(AnnotationKind::Primary.span(bytes)));
+    Unusable {
+        line,
+        message: help.map_or_else(|| message.into(), |help| format!("{message}; {help}")),
+        rendered: render(group.elements(help.map(|help| Level::HELP.message(help)))),
+    }
 }
 
 /// Writes a line to standard error. If that fails, there is nowhere to say so.

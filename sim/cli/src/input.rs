@@ -9,8 +9,7 @@ use tidelock_sim::checker::Report;
 use tidelock_sim::program::limits::MAX_FILE_BYTES;
 use tidelock_sim::program::{Error, Program, decode};
 
-use crate::console::{Progress, Unusable};
-use crate::report;
+use crate::console::{Progress, Unusable, unusable};
 
 pub struct Input {
     /// The path, as it is shown.
@@ -20,15 +19,16 @@ pub struct Input {
 
 impl Input {
     pub fn read(path: &Path) -> Result<Self, Unusable> {
-        let name = shown(path);
-        let bytes =
-            read_bytes(path).map_err(|error| Unusable::new(format_args!("cannot read {name}: {error}")))?;
+        Ok(Self::from_bytes(path, read(path)?))
+    }
+
+    pub fn from_bytes(path: &Path, bytes: Vec<u8>) -> Self {
         let text = match decode(&bytes) {
             // Nothing had to change, so a large file need not be copied.
             Cow::Borrowed(text) if text.len() == bytes.len() => String::from_utf8(bytes).unwrap_or_default(),
             text => text.into_owned(),
         };
-        Ok(Self { name, text })
+        Self { name: shown(path), text }
     }
 
     pub fn parse(&self) -> Result<Program, Unusable> {
@@ -45,14 +45,23 @@ impl Input {
     }
 
     pub fn refuse(&self, error: &Error) -> Unusable {
-        report::unusable(&self.name, &self.text, error.line(), error.columns(), error.message(), error.help())
+        unusable(&self.name, &self.text, error.line(), error.columns(), error.message(), error.help())
     }
 }
 
 /// A path with its control characters spelled out, so that it stays text on a terminal and in a picture.
 pub fn shown(path: &Path) -> String {
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    path.to_string_lossy().chars().map(spell).collect()
+    printable(&path.to_string_lossy())
+}
+
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>, Unusable> {
+    read_bytes(path).map_err(|error| Unusable::new(format_args!("cannot read {}: {error}", shown(path))))
 }
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {

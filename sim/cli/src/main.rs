@@ -4,9 +4,9 @@ mod check;
 mod console;
 mod exec;
 mod input;
+mod outputs;
 mod plan;
 mod replay;
-mod report;
 mod shrink;
 mod view;
 
@@ -26,7 +26,7 @@ struct Arguments {
 
 const AFTER_HELP: &str = "\
 A file named `-` is standard input.
-Exit status: 0 no errors found, 1 errors found, 2 unusable input or arguments.";
+Exit status: 0 no errors found, 1 errors found, 2 unusable input or arguments, or a run that could not be checked.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -40,7 +40,7 @@ enum Command {
     View(view::Arguments),
     /// Run a CUDA driver-API program on the simulator, with no GPU, and check what it does
     Exec(exec::Arguments),
-    /// Run an RMM allocation log through the memory pool
+    /// Run an RMM allocation log or a PyTorch memory snapshot through the memory pool
     Replay(replay::Arguments),
 }
 

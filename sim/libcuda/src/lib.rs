@@ -12,5 +12,5 @@ pub mod annotations;
 pub mod protocol;
 use tidelock_ptx as ptx;
 
-#[cfg(all(unix, target_pointer_width = "64"))]
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
 mod cuda;

@@ -1,29 +1,31 @@
 //! What `tidelock exec` and the library say to each other: environment variables in, files out.
 
-use std::fmt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// The number of devices.
 pub const DEVICES: &str = "TIDELOCK_DEVICES";
 /// Each device's memory in bytes.
 pub(crate) const MEMORY: &str = "TIDELOCK_MEMORY";
-/// The seed of the schedule, when the run is not recorded.
-pub(crate) const SEED: &str = "TIDELOCK_SEED";
+/// The seed of the schedule, or of the answers that a recorded run gets.
+pub const SEED: &str = "TIDELOCK_SEED";
 /// Unless it is 0, the seed also chooses the quirks of a real driver.
 pub(crate) const STRICT: &str = "TIDELOCK_STRICT";
 /// An error code for `cuInit` to return.
 pub(crate) const INIT_ERROR: &str = "TIDELOCK_INIT_ERROR";
 /// The path of an annotation file.
 pub const ANNOTATIONS: &str = "TIDELOCK_ANNOTATIONS";
-/// A folder in which each process that calls the driver leaves a program and its notes.
+/// Unless it is 0, a recorded run does not watch the host's accesses to memory.
+pub const UNWATCHED: &str = "TIDELOCK_UNWATCHED";
+/// A folder in which each process that calls the driver leaves its journal.
 pub const RECORD: &str = "TIDELOCK_RECORD";
 
 /// The source that this crate was built from.
 pub const SOURCE: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The `.tide` program and the notes of one process. Processes count from 1, in order of first call.
-pub fn files(folder: &Path, process: u32) -> [PathBuf; 2] {
-    ["tide", "notes"].map(|extension| folder.join(format!("{process}.{extension}")))
+/// The journal of one process. Processes count from 1, in order of first call.
+pub fn journal(folder: &Path, process: u32) -> PathBuf {
+    folder.join(format!("{process}.csv"))
 }
 
 /// What a note is about.
@@ -39,9 +41,26 @@ pub enum Topic {
     Unanalysed,
     /// A part of the run that is missing from its program.
     Lost,
+    /// A call from a child that was forked after `cuInit`.
+    Forked,
+    /// Host memory whose accesses went unseen for a while.
+    Unwatched,
+    /// The library ended the process, since no thread could go on.
+    Deadlocked,
 }
 
-/// Something that a `.tide` program cannot say. It is written as one line.
+const TOPICS: [Topic; 8] = [
+    Topic::Unsupported,
+    Topic::Refused,
+    Topic::Analysed,
+    Topic::Unanalysed,
+    Topic::Lost,
+    Topic::Forked,
+    Topic::Unwatched,
+    Topic::Deadlocked,
+];
+
+/// Something that a `.tide` program cannot say.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Note {
     /// What it is about.
@@ -52,20 +71,86 @@ pub struct Note {
     pub detail: String,
 }
 
-impl Note {
-    /// Reads a line back.
-    pub fn parse(line: &str) -> Option<Self> {
-        let mut fields = line.splitn(3, '\t');
-        let topics = [Topic::Unsupported, Topic::Refused, Topic::Analysed, Topic::Unanalysed, Topic::Lost];
-        let number: u8 = fields.next()?.parse().ok()?;
-        let topic = topics.into_iter().find(|&topic| topic as u8 == number)?;
-        Some(Self { topic, subject: fields.next()?.into(), detail: fields.next()?.into() })
-    }
+/// One call on a thread's stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Frame {
+    /// Machine code.
+    Code {
+        /// The path of its executable or library.
+        module: String,
+        /// Its address, as that file gives it.
+        address: u64,
+    },
+    /// A line of a script.
+    Script {
+        /// The script's path.
+        file: String,
+        /// Counted from 1.
+        line: u32,
+        /// The function that it is in.
+        function: String,
+    },
 }
 
-impl fmt::Display for Note {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [subject, detail] = [&self.subject, &self.detail].map(|text| text.replace(char::is_control, " "));
-        write!(f, "{}\t{subject}\t{detail}", self.topic as u8)
+/// One row of a journal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Record {
+    /// A line of the `.tide` program. They count from 1.
+    Line {
+        /// Where it came from; 0 for the library itself.
+        origin: u32,
+        /// Unless it is 0, the line of a callback that only now has turned out to do this.
+        after: u32,
+        /// The statement.
+        text: String,
+    },
+    /// A new origin. They count from 1.
+    Origin {
+        /// The driver call, or empty for an access to memory.
+        call: String,
+        /// The thread, in words.
+        thread: String,
+    },
+    /// The next frame of the latest origin, from the innermost out.
+    Frame(Frame),
+    /// A note.
+    Note(Note),
+}
+
+/// A kind, two numbers and two texts.
+type Row<Text> = (char, u64, u32, Text, Text);
+
+impl Record {
+    /// The row, with its line's end.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let row: Row<&str> = match self {
+            Self::Line { origin, after, text } => ('L', (*origin).into(), *after, text, ""),
+            Self::Origin { call, thread } => ('O', 0, 0, call, thread),
+            Self::Frame(Frame::Code { module, address }) => ('C', *address, 0, module, ""),
+            Self::Frame(Frame::Script { file, line, function }) => ('S', 0, *line, file, function),
+            Self::Note(Note { topic, subject, detail }) => ('N', 0, *topic as u32, subject, detail),
+        };
+        let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+        writer.serialize(row).ok().and_then(|()| writer.into_inner().ok()).unwrap_or_default()
+    }
+
+    /// The records of a journal, each `None` if it makes no sense.
+    pub fn read_all(journal: impl Read) -> impl Iterator<Item = Option<Self>> {
+        let rows = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .from_reader(journal)
+            .into_deserialize::<Row<String>>();
+        rows.map(|row| {
+            Some(match row.ok()? {
+                ('L', origin, after, text, _) => Self::Line { origin: origin.try_into().ok()?, after, text },
+                ('O', _, _, call, thread) => Self::Origin { call, thread },
+                ('C', address, _, module, _) => Self::Frame(Frame::Code { module, address }),
+                ('S', _, line, file, function) => Self::Frame(Frame::Script { file, line, function }),
+                ('N', _, topic, subject, detail) => {
+                    Self::Note(Note { topic: *TOPICS.get(topic as usize)?, subject, detail })
+                }
+                _ => return None,
+            })
+        })
     }
 }

@@ -217,6 +217,7 @@ impl Simulation for Sim {
         // An object has one buffer, and its accesses are to the whole of it.
         let (memory, len) = (entry.name, entry.object.len as u64);
         let bytes = if call.profile == Profile::OpenCl { 0..len } else { span.start as u64..span.end as u64 };
-        call.witness.name_bytes(memory, len, bytes, name.cloned());
+        let witness = &mut call.witness;
+        witness.views.name(&mut witness.names, memory, len, bytes, name.cloned());
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tidelock::backend::{HostMemory, HostRegion};
 
 use crate::driver::call::Call;
-use crate::driver::memory::SharedMemory;
+use crate::driver::objects::SharedMemory;
 use crate::driver::{Backing, Code, Driver, Error, Result, Span};
 use crate::program::Statement;
 

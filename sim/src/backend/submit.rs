@@ -17,7 +17,7 @@ use crate::program::{Mode, Statement};
 
 impl<'a> Header<'a> {
     pub(super) fn of_command(stream: Id, command: &Command<'a>) -> Self {
-        Self { stream, label: command.name, takes_ns: command.takes.map(nanoseconds) }
+        Self { stream, label: command.name, takes_ns: command.takes.map(nanoseconds), blocks: false }
     }
 }
 

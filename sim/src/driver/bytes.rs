@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 /// What memory holds until it is written. Not zero, since drivers do not clear memory (C33).
 const UNWRITTEN: u8 = 0xa5;
 
-/// Host memory that something else owns, for [`Driver::register_host`](super::Driver::register_host).
+/// Host memory that something else owns, for `Driver::register_host`.
 ///
 /// The driver calls it under its own lock, always within the registered length.
 pub trait Backing: Send {
@@ -18,6 +18,11 @@ pub trait Backing: Send {
 
     /// Stores `from` at `offset`.
     fn write(&mut self, offset: usize, from: &[u8]);
+
+    /// Where it starts, if a `Lender` is to hear of the commands that touch it.
+    fn address(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// `len` bytes taken from `data` in a circle, starting at `phase`.
@@ -69,6 +74,17 @@ impl Contents {
         }
     }
 
+    /// The `len` bytes from `offset` on.
+    pub fn part(&self, mut offset: usize, mut len: usize) -> Self {
+        let parts = self.0.iter().filter_map(|run| {
+            let skipped = offset.min(run.len);
+            let taken = len.min(run.len - skipped);
+            (offset, len) = (offset - skipped, len - taken);
+            (taken > 0).then(|| run.part(skipped, taken))
+        });
+        Self(parts.collect())
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.0.iter().map(|run| run.len).sum()];
         self.copy_to(&mut bytes);
@@ -114,6 +130,12 @@ impl Blocks {
 
     pub fn remove(&mut self, block: BlockKey) {
         self.blocks.remove(block);
+    }
+
+    /// Where host memory that can be lent is.
+    pub fn address(&self, place: Place) -> Option<usize> {
+        let Block::Foreign(backing) = self.blocks.get(place.block)? else { return None };
+        Some(backing.address()? + place.offset)
     }
 
     pub fn load(&self, Place { block, offset, len }: Place) -> Contents {

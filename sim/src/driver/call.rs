@@ -1,17 +1,22 @@
 //! One call into the driver: the lock, and the rules that every call obeys.
 
 use std::cell::Cell;
+use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::panic::Location;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tidelock::backend::ExitGate;
 
+use super::chances::Fault;
+use super::error::{Code, Error, Result};
+use super::options::Builder;
 use super::schedule::Turn;
 use super::state::State;
 use super::witness::Site;
-use super::{Code, Error, Fault, Result};
-use crate::program::{Name, Statement};
+use crate::program::Refusal;
 
 thread_local! {
     /// The driver whose callback or kernel this thread is running.
@@ -46,13 +51,12 @@ impl Shared {
         let mut call = self.lock(site);
         call.counts.calls += 1;
         if INSIDE.get() == Some(self.id) {
-            call.witness
-                .say(Statement::Callback { stream: Name::LEGACY, body: Box::new(Statement::SyncAll) });
+            call.witness.refuse(Refusal::InCallback, None);
             return Err(Error::new(Code::InCallback, "a callback may not call the driver"));
         }
         if call.exited {
             call.counts.calls_after_exit += 1;
-            call.witness.say(Statement::SyncAll);
+            call.witness.refuse(Refusal::AfterExit, None);
             return Err(Error::new(Code::Exited, "the driver was called after the process began to exit"));
         }
         call.exits = call.faults.strikes(Fault::Exit);
@@ -137,5 +141,54 @@ impl Drop for Call<'_> {
         let discarded = (!self.discarded.is_empty()).then(|| std::mem::take(&mut self.discarded));
         drop(self.leave());
         drop(discarded);
+    }
+}
+
+/// A simulated GPU driver. Clones share it, and any thread may call it.
+///
+/// A name that is given to an object is what findings and saved programs call it.
+#[derive(Clone)]
+pub struct Driver {
+    pub(crate) shared: Arc<Shared>,
+}
+
+impl Driver {
+    /// One CUDA device, on a random schedule.
+    pub fn new(seed: u64) -> Self {
+        Self::builder(seed).build_driver()
+    }
+
+    /// Sets up another kind of simulator.
+    pub fn builder(seed: u64) -> Builder {
+        Builder::new(seed)
+    }
+
+    fn from_options(options: Builder) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        Self { shared: Arc::new(Shared::new(id, State::new(id, options))) }
+    }
+
+    #[track_caller]
+    pub(super) fn call<T>(&self, body: impl FnOnce(&mut Call<'_>) -> Result<T>) -> Result<T> {
+        self.shared.call(Some(Location::caller()), body)
+    }
+
+    #[track_caller]
+    pub(super) fn lock_here(&self) -> Call<'_> {
+        self.shared.lock(Some(Location::caller()))
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver").finish_non_exhaustive()
+    }
+}
+
+impl Builder {
+    /// Makes the raw driver, with no backend over it.
+    pub fn build_driver(self) -> Driver {
+        Driver::from_options(self)
     }
 }

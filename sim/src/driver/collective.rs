@@ -5,28 +5,16 @@ use std::sync::Arc;
 
 use tidelock::{HostBody, HostCall};
 
+use super::call::Driver;
 use super::commands::Header;
-use super::handles::Id;
-use super::queue::{self, Bound, NodeKey, Work};
+use super::error::{Code, Error, Result};
+use super::handles::{Collective, Id, Stream};
+use super::objects::{Group, Round};
+use super::queue::{self, Work};
 use super::state::State;
-use super::{Code, Collective, Driver, Error, Result, Stream, Task};
+use super::task::Task;
 use crate::program::Statement;
 use crate::program::limits::MAX_RANKS;
-
-pub(crate) struct Group {
-    body: Arc<HostBody>,
-    /// For each rank: how many of the open rounds it has joined.
-    joined: Vec<usize>,
-    /// The rounds that still lack a rank, oldest first.
-    open: VecDeque<Round>,
-}
-
-struct Round {
-    /// One command that is last on every rank's stream. Each missing rank holds it.
-    node: NodeKey,
-    /// For each rank that has joined: its device and its arguments.
-    ranks: Vec<Option<(u32, Vec<Bound>)>>,
-}
 
 impl State {
     fn join(&mut self, stream: Id, group: Id, rank: u32, task: &Task) -> Result<()> {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use super::bytes::{Contents, Place};
-use super::call::Call;
-use super::handles::Id;
+use super::call::{Call, Driver};
+use super::chances::Fault;
+use super::error::{Code, Error, Result};
+use super::handles::{Id, Span, Stream};
 use super::memory::check_same_size;
+use super::options::Profile;
 use super::queue::{self, Bound, Work};
 use super::state::State;
-use super::task::Arg;
-use super::{Code, Driver, Error, Fault, Profile, Result, Span, Stream, Task};
+use super::task::{Arg, Task};
 use crate::program::{DEFAULT_TAKES_NS, Mode, Name, Region, Statement, StreamKind};
 
 /// What NVIDIA's OpenCL demands of a sub-buffer's origin. The full profile's least is 128 (O20).
@@ -22,15 +24,17 @@ pub(crate) struct Header<'a> {
     pub label: &'a str,
     /// If the user said.
     pub takes_ns: Option<u64>,
+    /// Whether the caller means to block, so that pageable memory is no cause for a warning.
+    pub blocks: bool,
 }
 
 impl<'a> Header<'a> {
-    fn plain(stream: Stream) -> Self {
-        Self { stream: stream.0, label: "", takes_ns: None }
+    pub(super) fn plain(stream: Stream) -> Self {
+        Self { stream: stream.0, label: "", takes_ns: None, blocks: false }
     }
 
     pub fn of(stream: Id, task: &'a Task) -> Self {
-        Self { stream, label: &task.name, takes_ns: Some(task.takes_ns) }
+        Self { stream, label: &task.name, takes_ns: Some(task.takes_ns), blocks: false }
     }
 
     pub fn takes_ns(self) -> u64 {
@@ -121,8 +125,13 @@ impl State {
         let args = self.bind(&task.args, !is_callback)?;
         let body = task.body.clone().or_else(|| is_callback.then(|| Arc::new(|_: &_| Ok(())) as _));
         let (name, site) = (task.name.clone(), self.witness.site);
-        let code = |body| queue::Code { name, site, body, grid: task.grid, args, is_callback };
-        Ok(body.map_or(Work::Opaque, |body| Work::Code(Arc::new(code(body)))))
+        Ok(match body {
+            Some(body) => {
+                Work::Code(Arc::new(queue::Code { name, site, body, grid: task.grid, args, is_callback }))
+            }
+            None if self.loans.are_made() => Work::Touch(args.into()),
+            None => Work::Opaque,
+        })
     }
 
     pub fn check_launch_fault(&mut self) -> Result<()> {
@@ -143,7 +152,9 @@ impl State {
         if self.faults.strikes(Fault::DeviceLoss) {
             self.discarded.push(std::mem::replace(&mut work, Work::Fault));
         }
+        let posts = self.posts_of(&work);
         self.enqueue(header.stream, work, header.takes_ns());
+        posts.into_iter().for_each(|(flag, value)| self.post(header.stream, flag, value));
     }
 
     fn copy_statement(&mut self, header: Header<'_>, from: Region, to: Region) -> Statement {
@@ -168,6 +179,7 @@ impl State {
         let [first, second] = [source, target].map(|span| self.allocations[span.memory].device);
         let header = self.paced(header, from.len, first.is_some() && first == second);
         let statement = self.copy_statement(header, from_region, to_region);
+        self.allocations[target.memory].is_opaque = true;
         self.submit(header, statement, Work::Copy { from, to });
         Ok(())
     }
@@ -193,7 +205,12 @@ impl State {
         self.say_widened(header, &[(mode, span)])?;
         let header = self.paced(header, place.len, false);
         let name = self.witness.names.acquire("pageable");
-        self.witness.say(Statement::Pageable { name, size: place.len as u64 });
+        let size = place.len as u64;
+        self.witness.say(if header.blocks {
+            Statement::Staging { name, size }
+        } else {
+            Statement::Pageable { name, size }
+        });
         let (from, to) =
             if mode == Mode::Write { (Region::whole(name), region) } else { (region, Region::whole(name)) };
         let statement = self.copy_statement(header, from, to);
@@ -227,8 +244,12 @@ impl State {
             });
             self.witness.say(Statement::Callback { stream: self.streams.name(stream), body });
         }
+        if task.accesses().all(|(mode, _)| mode == Mode::Use) {
+            let body = Box::new(Statement::Pass);
+            self.witness.say(Statement::Callback { stream: self.streams.name(stream), body });
+        }
         self.enqueue(stream, work, task.takes_ns);
-        if self.streams[stream].capture.is_none() {
+        if !self.is_captured(stream) {
             self.watch_callback(stream, self.streams[stream].tail)?;
         }
         own.map_or(Ok(()), |own| self.destroy_stream(own))
@@ -286,6 +307,9 @@ impl Driver {
             call.check_slices(task)?;
             task.accesses().try_for_each(|(_, span)| call.commit(span))?;
             call.check_launch_fault()?;
+            for (_, span) in task.accesses().filter(|&(mode, _)| mode != Mode::Read) {
+                call.allocations[span.memory].is_opaque = true;
+            }
             call.submit(header, statement, work);
             Ok(())
         })

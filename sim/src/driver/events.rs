@@ -1,44 +1,16 @@
 //! Events: snapshots of a stream's work, and the waits for them (C5 to C12).
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::call::Call;
-use super::capture::{GraphNode, Member};
-use super::handles::Id;
+use super::call::{Call, Driver};
+use super::error::{Code, Error, Result};
+use super::handles::{Event, Id, Stream};
+use super::objects::{EventState, GraphNode, Snapshot};
+use super::options::Profile;
 use super::queue::{NodeKey, Work};
 use super::state::State;
-use super::{Code, Driver, Error, Event, Profile, Result, Stream};
-use crate::program::{Name, Statement, StreamKind};
-
-pub(crate) struct EventState {
-    pub device: u32,
-    timed: bool,
-    pub snapshot: Snapshot,
-}
-
-#[derive(Clone)]
-pub(crate) enum Snapshot {
-    Unrecorded,
-    Recorded { stream: Id, node: NodeKey, time_ns: Option<Arc<AtomicU64>> },
-    Captured(Member),
-}
-
-impl EventState {
-    pub fn node(&self) -> NodeKey {
-        match self.snapshot {
-            Snapshot::Recorded { node, .. } => node,
-            Snapshot::Unrecorded | Snapshot::Captured(_) => NodeKey::default(),
-        }
-    }
-
-    /// The work that notes the time for a record of this event, and where it notes it.
-    pub fn stamp(&self) -> (Work, Option<Arc<AtomicU64>>) {
-        let time_ns = self.timed.then(Arc::<AtomicU64>::default);
-        (time_ns.clone().map_or(Work::Join, Work::Stamp), time_ns)
-    }
-}
+use crate::program::{Name, Refusal, Statement, StreamKind};
 
 impl State {
     pub fn create_event(&mut self, device: u32, hint: &str, timed: bool) -> Result<Id> {
@@ -53,7 +25,7 @@ impl State {
         if entry.live {
             return Ok(entry.name);
         }
-        self.witness.say(Statement::Sync(entry.name));
+        self.witness.refuse(Refusal::Destroyed, Some(entry.name));
         Err(self.events.gone(event, &self.witness.names))
     }
 
@@ -67,7 +39,7 @@ impl State {
     pub fn record(&mut self, event: Id, stream: Id, external: bool) -> Result<()> {
         let statement =
             Statement::Record { event: self.live_event(event)?, stream: self.open_stream(stream)?, external };
-        let member = self.member_for(stream, external)?;
+        let point = self.point_for(stream, external)?;
         self.witness.say(statement);
         if self.events[event].device != self.streams[stream].device {
             return Err(Error::new(
@@ -76,9 +48,9 @@ impl State {
             ));
         }
         self.counts.records += 1;
-        match member {
-            Some(_) if external => self.capture_step(stream, GraphNode::Record(event), None),
-            Some(member) => self.events[event].snapshot = Snapshot::Captured(member),
+        match point {
+            Some(_) if external => self.capture_step(stream, GraphNode::Record(event)),
+            Some(point) => self.events[event].snapshot = Snapshot::Captured(point),
             None => {
                 let (work, time_ns) = self.events[event].stamp();
                 let node = match time_ns {
@@ -94,15 +66,12 @@ impl State {
     pub fn wait(&mut self, stream: Id, event: Id, external: bool) -> Result<()> {
         let statement =
             Statement::Wait { stream: self.open_stream(stream)?, event: self.live_event(event)?, external };
-        if self.member_for(stream, external)?.is_some()
-            || matches!(self.events[event].snapshot, Snapshot::Captured(_))
+        // No source says that a default stream's wait for an unrecorded event is a barrier, so it is none (C71).
+        if !self.captures_wait(stream, event, external, &statement)?
+            && let Snapshot::Recorded { node, .. } = self.events[event].snapshot
+            && (self.queue.is_pending(node) || self.streams[stream].kind != StreamKind::NonBlocking)
         {
-            self.captured_wait(stream, event, external, &statement)?;
-        } else {
-            let node = self.events[event].node();
-            if self.queue.is_pending(node) || self.streams[stream].kind != StreamKind::NonBlocking {
-                self.push(stream, Work::Join, 0, node);
-            }
+            self.push(stream, Work::Join, 0, node);
         }
         self.counts.waits += 1;
         self.witness.say(statement);
@@ -110,14 +79,12 @@ impl State {
     }
 
     /// What the host must see finished, to have waited for an event.
-    fn event_end(&mut self, event: Id) -> Result<(NodeKey, u32, Statement)> {
-        let statement = Statement::Sync(self.live_event(event)?);
-        if let Snapshot::Captured(member) = self.events[event].snapshot {
-            let what = "an event that was last recorded in a capture cannot be queried or waited for";
-            return Err(self.violate(member.capture, Code::CapturedEvent, what, Some(statement)));
-        }
+    pub fn event_end(&mut self, event: Id, call: fn(Name) -> Statement) -> Result<(NodeKey, u32, Name)> {
+        let name = self.live_event(event)?;
+        let verdict = self.captures.sync_event((&self.events[event].snapshot).into());
+        self.judge(verdict, &call(name))?;
         self.check_unsafe_call("querying or waiting for an event")?;
-        Ok((self.events[event].node(), self.events[event].device, statement))
+        Ok((self.events[event].node(), self.events[event].device, name))
     }
 
     pub fn elapsed(&mut self, start: Id, end: Id) -> Result<Duration> {
@@ -152,17 +119,21 @@ impl Call<'_> {
 
     /// `orders` is whether a finished event makes the work's writes visible (O6).
     pub fn query(&mut self, event: Id, orders: bool) -> Result<bool> {
-        let (node, device, statement) = self.event_end(event)?;
+        let (node, device, name) = self.event_end(event, |name| Statement::Query { name, ready: false })?;
         let recorded = !matches!(self.events[event].snapshot, Snapshot::Unrecorded);
         let finished = self.poll(node, device)?;
-        if finished && orders && recorded {
+        if !finished {
+            self.witness.say_busy(name);
+        } else if orders && recorded {
+            let statement = self.witness.ready(name);
             self.saw(event, node, statement);
         }
         Ok(finished)
     }
 
     pub fn sync(&mut self, event: Id) -> Result<()> {
-        let (node, device, statement) = self.event_end(event)?;
+        let (node, device, name) = self.event_end(event, Statement::Sync)?;
+        let statement = Statement::Sync(name);
         self.counts.syncs += 1;
         if let Snapshot::Recorded { stream, .. } = self.events[event].snapshot {
             self.flush(stream);

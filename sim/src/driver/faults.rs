@@ -2,63 +2,15 @@
 
 use std::time::Duration;
 
-use super::error::Culprit;
+use super::call::Driver;
+use super::chances::{Fault, Plan};
+use super::error::{Culprit, Error, Result};
+use super::options::Quirk;
 use super::state::State;
-use super::{Driver, Error, Quirk, Result};
 use crate::program::Statement;
 
 /// How long [`Driver::exit`] gives other threads to finish the calls that they have begun.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
-
-/// Something that goes wrong, and the calls that are its chances to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Fault {
-    /// An allocation of device or pinned memory finds none.
-    Alloc,
-    /// A kernel or graph launch is refused, and the device goes on (C44).
-    Launch,
-    /// A launch, copy or fill is accepted, and loses its device when it runs (C43).
-    DeviceLoss,
-    /// The process begins to exit as a driver call returns (C46).
-    Exit,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Plan {
-    /// Each fault, and how many chances are still to pass.
-    pub scripted: Vec<(Fault, u64)>,
-    /// Each fault, and the odds against it.
-    pub random: Vec<(Fault, u32)>,
-}
-
-pub(crate) struct Faults {
-    plan: Plan,
-    /// Apart from the scheduler's, so that adding a fault does not change the schedule before it.
-    rng: fastrand::Rng,
-    pub struck: u64,
-}
-
-impl Faults {
-    pub fn new(plan: Plan, seed: u64) -> Self {
-        Self { plan, rng: fastrand::Rng::with_seed(!seed), struck: 0 }
-    }
-
-    /// Gives `fault` one chance.
-    pub fn strikes(&mut self, fault: Fault) -> bool {
-        let mut strikes = false;
-        self.plan.scripted.retain_mut(|(scripted, after)| {
-            let due = *scripted == fault && *after == 0;
-            *after -= u64::from(*scripted == fault && !due);
-            strikes |= due;
-            !due
-        });
-        strikes |=
-            self.plan.random.iter().any(|&(random, one_in)| random == fault && self.rng.u32(..one_in) == 0);
-        self.struck += u64::from(strikes);
-        strikes
-    }
-}
 
 impl State {
     /// `culprit` is the command that was at fault, and `cause` then says what it did.
@@ -92,6 +44,7 @@ impl State {
 
     pub fn exit(&mut self) {
         if !std::mem::replace(&mut self.exited, true) {
+            self.abandon_gates();
             self.witness.say(Statement::Exit);
         }
     }

@@ -1,18 +1,12 @@
 //! Launching captured work (C60 to C62).
 
-use super::capture::{GraphNode, Recording};
-use super::events::Snapshot;
-use super::handles::Id;
+use super::call::Driver;
+use super::error::{Code, Error, Result};
+use super::handles::{Graph, Id, Stream};
+use super::objects::{GraphNode, GraphState, Recording, Snapshot};
 use super::queue::{NodeKey, Work};
 use super::state::State;
-use super::{Code, Driver, Error, Graph, Result, Stream};
-use crate::program::{Name, Statement};
-
-pub(crate) struct GraphState {
-    recording: Recording,
-    /// The end of its last launch, which the next one follows on any stream.
-    last_launch: NodeKey,
-}
+use crate::program::{Name, Refusal, Statement};
 
 impl State {
     pub fn add_graph(&mut self, name: Name, recording: Recording) -> Id {
@@ -24,7 +18,7 @@ impl State {
         if entry.live {
             return Ok(entry.name);
         }
-        self.witness.say(Statement::Destroy(entry.name));
+        self.witness.refuse(Refusal::Destroyed, Some(entry.name));
         Err(self.graphs.gone(graph, &self.witness.names))
     }
 

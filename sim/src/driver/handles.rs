@@ -5,7 +5,7 @@ use std::ops::{Bound, Index, IndexMut, RangeBounds};
 
 use slotmap::{DefaultKey, Key as _, KeyData, SlotMap};
 
-use super::{Code, Error, Result};
+use super::error::{Code, Error, Result};
 use crate::program::{Name, Names};
 
 /// How many destroyed objects of each kind keep their names, so that a later use is a finding that

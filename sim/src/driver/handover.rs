@@ -1,13 +1,13 @@
 //! Callbacks on a thread of their own, as a C program expects (C20). Only `tidelock-libcuda` uses this.
 //!
-//! What such a callback does is unknown, and it may well wake the host. So once it runs, the host counts
-//! as having seen its stream get there.
+//! That thread has seen all that a callback follows, and may pass that on to other threads.
 
+use super::call::Driver;
+use super::error::Result;
 use super::handles::Id;
 use super::queue::{Node, NodeKey};
 use super::schedule::Turn;
 use super::state::State;
-use super::{Driver, Result};
 use crate::program::Statement;
 
 impl State {
@@ -17,43 +17,57 @@ impl State {
             return Ok(());
         }
         let event = self.create_event(self.streams[stream].device, "callback", false)?;
-        self.watched.insert(node, event);
+        self.watched.push_back((node, event));
         self.record(event, stream, false)
-    }
-
-    pub fn see_callback(&mut self, node: NodeKey) {
-        if let Some(event) = self.watched.remove(&node).filter(|_| !self.exited) {
-            self.witness.say(Statement::Sync(self.events.name(event)));
-            // The event is live: nothing else knows of it.
-            let _ = self.destroy_event(event);
-        }
     }
 }
 
 #[doc(hidden)]
 impl Driver {
-    /// From now on, callbacks run only in [`Driver::run_callbacks`].
+    /// From now on, callbacks run only in [`Driver::run_callback`].
     pub fn hand_over_callbacks(&self) {
         self.shared.lock(None).scheduler.handed_over = true;
     }
 
-    /// Runs other work, or sleeps, until a callback could run.
+    /// Sleeps until a callback has been submitted. Unless the driver is steered, other work runs until one is ready.
     pub fn await_callback(&self) {
         let mut call = self.shared.lock(None);
-        call.take_turn(Turn::Drain);
-        while !call.queue.ready.iter().any(|&node| call.queue.nodes[node].is_callback()) {
+        loop {
+            if call.scheduler.is_steered && !call.watched.is_empty() {
+                return;
+            } else if !call.scheduler.is_steered {
+                call.take_turn(Turn::Drain);
+                if call.queue.ready.iter().any(|&node| call.queue.nodes[node].is_callback()) {
+                    return;
+                }
+            }
             call.sleep();
-            call.take_turn(Turn::Drain);
         }
     }
 
-    /// Whether a thread is asleep in a wait.
-    pub fn is_waited_for(&self) -> bool {
-        self.shared.lock(None).sleepers > 0
-    }
-
-    /// Runs all that can run, callbacks too.
-    pub fn run_callbacks(&self) {
-        self.shared.lock(None).take_turn(Turn::Callbacks);
+    /// Runs the callback that a wait has stopped at, or else the oldest that can run. If none can, it
+    /// sleeps until something changes.
+    pub fn run_callback(&self) {
+        let mut call = self.shared.lock(None);
+        for index in 0..=call.watched.len() {
+            if let Some(place) = call.watched.iter().position(|watched| watched.0 == call.wanted)
+                && let Some(ready) = call.queue.ready.iter().position(|&node| node == call.wanted)
+            {
+                if let Some((_, event)) = call.watched.remove(place).filter(|_| !call.exited) {
+                    let name = call.events.name(event);
+                    call.witness.say(Statement::Sync(name));
+                    // The event is live: nothing else knows of it.
+                    let _ = call.destroy_event(event);
+                }
+                return call.run(ready);
+            }
+            let Some(&(node, _)) = call.watched.get(index) else { break };
+            let device = call.queue.nodes[node].device;
+            call.advance(&[(node, device)], None);
+            if call.queue.ready.contains(&node) {
+                call.wanted = node;
+            }
+        }
+        call.sleep();
     }
 }

@@ -1,31 +1,16 @@
 //! Allocating, freeing and touching memory (C33 to C40, C61).
 
 use super::bytes::{Backing, BlockKey, Contents, Place};
-use super::call::Call;
-use super::handles::Id;
+use super::call::{Call, Driver};
+use super::chances::Fault;
+use super::error::{Code, Error, Result};
+use super::handles::{Id, Memory, Span, Stream};
+use super::objects::Allocation;
+use super::options::Quirk;
 use super::queue::Work;
 use super::schedule::Turn;
 use super::state::State;
-use super::{Code, Driver, Error, Fault, Memory, Quirk, Result, Span, Stream};
 use crate::program::{Region, Statement};
-
-pub(crate) struct Allocation {
-    /// `None` for pinned host memory.
-    pub device: Option<u32>,
-    pub len: usize,
-    block: BlockKey,
-    /// It counts against its device's capacity.
-    pub committed: bool,
-    /// For memory that a graph allocates at each launch: whether it is allocated now (C61).
-    pub in_graph: Option<bool>,
-}
-
-/// Pinned memory that a runtime knows by its address.
-pub(crate) struct SharedMemory {
-    pub memory: Memory,
-    /// A copy has been given it since the host last took it back.
-    pub lent: bool,
-}
 
 impl State {
     fn check_room(&mut self, device: Option<u32>, len: usize) -> Result<()> {
@@ -43,7 +28,7 @@ impl State {
         Err(Error::new(Code::OutOfMemory, format!("cannot allocate {len} bytes: {cause}")))
     }
 
-    fn add_allocation(&mut self, device: Option<u32>, hint: &str, len: usize, block: BlockKey) -> Memory {
+    pub fn add_allocation(&mut self, device: Option<u32>, hint: &str, len: usize, block: BlockKey) -> Memory {
         self.counts.allocations += 1;
         let committed = !self.has(Quirk::LazyAllocation);
         match device {
@@ -52,7 +37,9 @@ impl State {
         }
         let name = self.witness.name(hint, "memory");
         Memory {
-            id: self.allocations.insert(name, Allocation { device, len, block, committed, in_graph: None }),
+            id: self
+                .allocations
+                .insert(name, Allocation { device, len, block, committed, in_graph: None, is_opaque: false }),
             len,
         }
     }
@@ -128,6 +115,7 @@ impl State {
             None => self.counts.live_pinned -= 1,
         }
         self.counts.frees += 1;
+        self.flags.retain(|flag, _| flag.0 != memory);
         self.allocations.destroy(memory, &mut self.witness.names);
         block
     }

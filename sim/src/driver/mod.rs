@@ -20,84 +20,47 @@
 pub(crate) mod bytes;
 pub(crate) mod call;
 mod capture;
+mod chances;
 mod collective;
 pub(crate) mod commands;
+mod counts;
 mod error;
 mod events;
 mod faults;
+mod flags;
 mod graphs;
 pub(crate) mod handles;
 mod handover;
 mod inspect;
+mod loans;
 pub(crate) mod memory;
+pub(crate) mod objects;
 mod options;
 pub(crate) mod progress;
 pub(crate) mod queue;
 pub(crate) mod quirks;
 mod schedule;
 mod state;
+mod steer;
 mod streams;
 pub(crate) mod task;
 mod views;
 mod witness;
 
-use std::fmt;
-use std::panic::Location;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-
 #[doc(hidden)]
 pub use bytes::Backing;
-use call::{Call, Shared};
+pub use call::Driver;
 pub use capture::{CaptureMode, CaptureStatus};
+pub use chances::Fault;
+pub use counts::Counts;
 pub use error::{Code, Error, Result};
-pub use faults::Fault;
 pub use handles::{Collective, Event, Graph, Memory, Span, Stream};
-pub use inspect::{Counts, Diagnosis};
-pub use options::{Builder, Profile};
-pub use quirks::Quirk;
+pub use inspect::Diagnosis;
+#[doc(hidden)]
+pub use loans::{Command, Lender, Loan};
+pub use options::{Builder, Profile, Quirk};
 pub use schedule::Schedule;
+#[doc(hidden)]
+pub use steer::Awaited;
 pub use streams::Stall;
 pub use task::Task;
-
-/// A simulated GPU driver. Clones share it, and any thread may call it.
-///
-/// A name that is given to an object is what findings and saved programs call it.
-#[derive(Clone)]
-pub struct Driver {
-    pub(crate) shared: Arc<Shared>,
-}
-
-impl Driver {
-    /// One CUDA device, on a random schedule.
-    pub fn new(seed: u64) -> Self {
-        Self::builder(seed).build_driver()
-    }
-
-    /// Sets up another kind of simulator.
-    pub fn builder(seed: u64) -> Builder {
-        Builder::new(seed)
-    }
-
-    fn from_options(options: Builder) -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        Self { shared: Arc::new(Shared::new(id, state::State::new(id, options))) }
-    }
-
-    #[track_caller]
-    fn call<T>(&self, body: impl FnOnce(&mut Call<'_>) -> Result<T>) -> Result<T> {
-        self.shared.call(Some(Location::caller()), body)
-    }
-
-    #[track_caller]
-    fn lock_here(&self) -> Call<'_> {
-        self.shared.lock(Some(Location::caller()))
-    }
-}
-
-impl fmt::Debug for Driver {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Driver").finish_non_exhaustive()
-    }
-}

@@ -1,7 +1,7 @@
 //! The choices that are made before a simulation starts.
 
-use super::faults::Plan;
-use super::{Driver, Fault, Quirk, Schedule};
+use super::chances::{Fault, Plan};
+use super::schedule::Schedule;
 use crate::program::DEFAULT_TAKES_NS;
 
 /// The most devices that one simulator has.
@@ -20,6 +20,41 @@ pub enum Profile {
     OpenCl,
 }
 
+/// A way in which a real driver may be awkward. [`Builder::quirks`] switches some on.
+///
+/// If the program is [single-threaded](Builder::single_threaded) and a quirk makes a call wait for work that
+/// cannot end, the process would hang. The device is then lost, with a message that says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Quirk {
+    /// CUDA: freeing or unpinning memory waits for all the work on the device (C35).
+    WaitingFrees,
+    /// CUDA: a submission waits while its stream holds 1,024 commands, waits and events (C67).
+    BoundedQueues,
+    /// CUDA: loading a kernel waits for all the work on the device, and is refused while that is captured (C68).
+    LazyLoading,
+    /// OpenCL: memory is found at its first use, which is refused if there is none (O27).
+    LazyAllocation,
+    /// The loss of one device is the loss of all, as after a sticky CUDA error (C43).
+    SharedLoss,
+}
+
+impl Quirk {
+    /// Those that a strict simulator has: each is on unless the seed has its bit.
+    pub(crate) fn of_seed(seed: u64) -> impl Iterator<Item = Self> {
+        let all = [Self::WaitingFrees, Self::BoundedQueues, Self::LazyLoading, Self::LazyAllocation];
+        (0..).zip(all).filter(move |(bit, _)| seed >> bit & 1 == 0).map(|(_, quirk)| quirk)
+    }
+
+    pub(crate) fn applies_to(self, profile: Profile) -> bool {
+        match self {
+            Self::WaitingFrees | Self::BoundedQueues | Self::LazyLoading => profile == Profile::Cuda,
+            Self::LazyAllocation => profile == Profile::OpenCl,
+            Self::SharedLoss => true,
+        }
+    }
+}
+
 /// In bytes a second.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Bandwidth {
@@ -36,7 +71,7 @@ impl Bandwidth {
     }
 }
 
-/// Sets up a simulator. [`Sim::builder`](crate::Sim::builder) and [`Driver::builder`] make one.
+/// Sets up a simulator. [`Sim::builder`](crate::Sim::builder) and [`Driver::builder`](crate::Driver::builder) make one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -105,7 +140,7 @@ impl Builder {
         Self { single_threaded, ..self }
     }
 
-    /// Keeps every call, for [`Driver::program`]. Off by default, since memory then grows with the run.
+    /// Keeps every call, for [`Driver::program`](crate::Driver::program). Off by default, since memory then grows with the run.
     pub fn record(self, record: bool) -> Self {
         Self { record, ..self }
     }
@@ -139,10 +174,5 @@ impl Builder {
     pub fn random_faults(mut self, faults: &[Fault], one_in: u32) -> Self {
         self.faults.random.extend(faults.iter().map(|&fault| (fault, one_in.max(1))));
         self
-    }
-
-    /// Makes the raw driver, with no backend over it.
-    pub fn build_driver(self) -> Driver {
-        Driver::from_options(self)
     }
 }

@@ -7,28 +7,40 @@ use std::sync::Arc;
 use tidelock::HostCall;
 use tidelock::backend::Advance;
 
+use super::bytes::Contents;
 use super::call::Call;
+use super::error::{Code, Error, Result};
 use super::queue::{self, Bound, NodeKey, Work};
 use super::schedule::Turn;
-use super::{Code, Error, Result};
 use crate::program::Statement;
 
 impl Call<'_> {
     /// Lets the device run for as long as the schedule wants.
     pub fn take_turn(&mut self, turn: Turn) {
-        while self.step(turn) {}
+        self.open_gates();
+        while self.step(turn) {
+            self.open_gates();
+        }
     }
 
     fn step(&mut self, turn: Turn) -> bool {
         let state = &mut **self;
         let Some(index) = state.scheduler.pick(&state.queue, turn) else { return false };
+        self.run(index);
+        true
+    }
+
+    /// Runs the ready command at `index`.
+    pub fn run(&mut self, index: usize) {
+        let state = &mut **self;
         let key = state.queue.ready.swap_remove(index);
-        if turn == Turn::Callbacks {
-            state.see_callback(key);
-        }
+        state.loans.end(key);
         let node = &mut state.queue.nodes[key];
         let (work, device) = (std::mem::take(&mut node.work), node.device);
         state.witness.ran(node.lane, node.finish_ns());
+        let is_post = matches!(work, Work::Post(..));
+        let written: Vec<_> =
+            if state.flags.is_empty() { Vec::new() } else { work.places().filter(|place| place.1).collect() };
         match work {
             Work::Free(block) => state.blocks.remove(block),
             // The command still passes in its turn: work on other devices may be ordered through it.
@@ -38,12 +50,13 @@ impl Call<'_> {
             }
             Work::Copy { from, to } => state.blocks.store(to, state.blocks.load(from)),
             Work::Store(to, contents) => state.blocks.store(to, contents),
+            Work::Post(to, value) => state.blocks.store(to, Contents::of(&value.to_le_bytes()[..to.len])),
             Work::Code(code) => self.run_code(code, device),
             Work::Fault => state.lose(device, "an injected fault", None),
-            Work::Join | Work::Stamp(_) | Work::Opaque => {}
+            Work::Join | Work::Stamp(_) | Work::Opaque | Work::Touch(_) => {}
         }
+        written.into_iter().for_each(|(place, _)| self.note_write(place, is_post));
         self.queue.finish(key);
-        true
     }
 
     fn run_code(&mut self, code: Arc<queue::Code>, device: u32) {
@@ -87,20 +100,23 @@ impl Call<'_> {
     /// Runs the device until one of `targets` has finished or lost its device, or until `deadline_ns`.
     pub fn advance(&mut self, targets: &[(NodeKey, u32)], deadline_ns: Option<u64>) -> Advance {
         loop {
+            self.open_gates();
             let ended =
                 |&(node, device): &(NodeKey, u32)| !self.queue.is_pending(node) || self.is_lost(device);
             if targets.iter().any(ended) {
                 return Advance::Finished;
             }
             targets.iter().for_each(|&(node, _)| self.queue.need(node));
-            if self.step(Turn::Wait(deadline_ns.unwrap_or(u64::MAX))) {
+            if self.step(Turn::Wait(deadline_ns.unwrap_or(u64::MAX))) || self.need_posts() {
                 continue;
             }
+            let under_way =
+                self.queue.ready.iter().copied().find(|&key| self.queue.is_needed(&self.queue.nodes[key]));
+            self.wanted = under_way.unwrap_or(self.wanted);
             let queue = &mut self.queue;
-            let under_way = queue.ready.iter().any(|&key| queue.is_needed(&queue.nodes[key]));
             queue.forget_needs();
             return match deadline_ns {
-                Some(deadline_ns) if under_way => {
+                Some(deadline_ns) if under_way.is_some() => {
                     queue.now_ns = queue.now_ns.max(deadline_ns);
                     Advance::TimedOut
                 }
@@ -115,7 +131,9 @@ impl Call<'_> {
             if self.single_threaded {
                 return false;
             }
+            self.waiters += 1;
             self.sleep();
+            self.waiters -= 1;
         }
         true
     }
@@ -138,7 +156,7 @@ impl Call<'_> {
         self.counts.queries += 1;
         if self.queue.is_pending(node) {
             self.take_turn(Turn::Look);
-            self.idle_polls += 1;
+            self.idle_polls += u32::from(!self.scheduler.is_steered);
             if self.idle_polls >= self.scheduler.patience() {
                 self.idle_polls = 0;
                 self.advance(&[(node, device)], None);

@@ -24,15 +24,36 @@ pub(crate) enum Work {
     Stamp(Arc<AtomicU64>),
     /// Takes time and changes no bytes.
     Opaque,
+    /// As `Opaque`, for a kernel whose arguments are to be known.
+    Touch(Arc<[Bound]>),
     Code(Arc<Code>),
     Copy {
         from: Place,
         to: Place,
     },
     Store(Place, Contents),
+    /// A store that other streams, or the host, may be waiting for.
+    Post(Place, u64),
     Free(BlockKey),
     /// Loses the device.
     Fault,
+}
+
+impl Work {
+    /// The bytes that it touches, and whether it writes them.
+    pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
+        let (ends, args): (_, &[_]) = match *self {
+            Self::Copy { from, to } => ([Some((from, false)), Some((to, true))], &[]),
+            Self::Store(to, _) | Self::Post(to, _) => ([None, Some((to, true))], &[]),
+            Self::Touch(ref args) => ([None; 2], args),
+            Self::Code(ref code) => ([None; 2], &code.args),
+            _ => ([None; 2], &[]),
+        };
+        ends.into_iter().flatten().chain(args.iter().filter_map(|arg| match *arg {
+            Bound::Memory { place, writable } => Some((place, writable)),
+            Bound::Scalar(_) => None,
+        }))
+    }
 }
 
 /// The body of a kernel or callback, with its arguments.

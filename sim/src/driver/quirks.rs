@@ -2,49 +2,15 @@
 //!
 //! A call that waits because of a quirk orders nothing, so the checker does not hear of it (C35).
 
-use super::call::Call;
-use super::handles::Id;
+use super::call::{Call, Driver};
+use super::error::{Code, Error, Result};
+use super::handles::{Id, Span};
+use super::options::Quirk;
 use super::queue::NodeKey;
 use super::state::State;
-use super::{Code, Driver, Error, Profile, Result, Span};
 
 /// How many commands, waits and events a stream holds before a submission waits (C67).
 pub(crate) const QUEUE_DEPTH: usize = 1024;
-
-/// A way in which a real driver may be awkward. [`Builder::quirks`](super::Builder::quirks) switches some on.
-///
-/// If the program is [single-threaded](super::Builder::single_threaded) and a quirk makes a call wait for work that
-/// cannot end, the process would hang. The device is then lost, with a message that says so.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Quirk {
-    /// CUDA: freeing or unpinning memory waits for all the work on the device (C35).
-    WaitingFrees,
-    /// CUDA: a submission waits while its stream holds 1,024 commands, waits and events (C67).
-    BoundedQueues,
-    /// CUDA: loading a kernel waits for all the work on the device, and is refused while that is captured (C68).
-    LazyLoading,
-    /// OpenCL: memory is found at its first use, which is refused if there is none (O27).
-    LazyAllocation,
-    /// The loss of one device is the loss of all, as after a sticky CUDA error (C43).
-    SharedLoss,
-}
-
-impl Quirk {
-    /// Those that a strict simulator has: each is on unless the seed has its bit.
-    pub(crate) fn of_seed(seed: u64) -> impl Iterator<Item = Self> {
-        let all = [Self::WaitingFrees, Self::BoundedQueues, Self::LazyLoading, Self::LazyAllocation];
-        (0..).zip(all).filter(move |(bit, _)| seed >> bit & 1 == 0).map(|(_, quirk)| quirk)
-    }
-
-    pub(crate) fn applies_to(self, profile: Profile) -> bool {
-        match self {
-            Self::WaitingFrees | Self::BoundedQueues | Self::LazyLoading => profile == Profile::Cuda,
-            Self::LazyAllocation => profile == Profile::OpenCl,
-            Self::SharedLoss => true,
-        }
-    }
-}
 
 impl State {
     pub fn has(&self, quirk: Quirk) -> bool {
@@ -87,8 +53,8 @@ impl State {
         Ok(())
     }
 
-    fn is_captured(&self, device: u32) -> bool {
-        self.devices[device as usize].streams.iter().any(|&stream| self.streams[stream].capture.is_some())
+    fn has_capture(&self, device: u32) -> bool {
+        self.devices[device as usize].streams.iter().any(|&stream| self.is_captured(stream))
     }
 }
 
@@ -126,7 +92,7 @@ impl Call<'_> {
     pub fn load(&mut self, device: u32) -> Result<()> {
         self.check_device(device)?;
         if self.has(Quirk::LazyLoading) {
-            if self.is_captured(device) {
+            if self.has_capture(device) {
                 return Err(Error::new(
                     Code::CaptureUnsupported,
                     "a kernel cannot be loaded during a capture",

@@ -41,8 +41,6 @@ pub(crate) enum Turn {
     Wait(u64),
     /// Everything is to run.
     Drain,
-    /// As `Drain`, on the thread to which callbacks were handed over.
-    Callbacks,
 }
 
 pub(crate) struct Scheduler {
@@ -56,6 +54,8 @@ pub(crate) struct Scheduler {
     pub has_callbacks: bool,
     /// Only one thread runs callbacks.
     pub handed_over: bool,
+    /// Whoever calls the driver decides when a query is to succeed.
+    pub is_steered: bool,
     options: Vec<usize>,
 }
 
@@ -70,6 +70,7 @@ impl Scheduler {
             widths: Vec::new(),
             has_callbacks: false,
             handed_over: false,
+            is_steered: false,
             options: Vec::new(),
         }
     }
@@ -105,7 +106,6 @@ impl Scheduler {
         let overfull = queue.nodes.len() > QUEUE_DEPTH;
         let needed = |node: &Node| waits && queue.is_needed(node);
         let allowed = |node: &Node| match self.schedule {
-            _ if turn == Turn::Callbacks => true,
             _ if self.handed_over && node.is_callback() => false,
             _ if turn == Turn::Drain => true,
             Schedule::Earliest => waits || node.finish_ns() <= queue.now_ns,

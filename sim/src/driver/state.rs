@@ -1,35 +1,23 @@
 //! Everything that the driver knows.
 
+use std::collections::VecDeque;
+
 use rustc_hash::{FxHashMap, FxHashSet};
-use slotmap::SlotMap;
+use tidelock_trace::capture::Captures;
 
 use super::bytes::Blocks;
-use super::capture::{Capture, CaptureKey};
-use super::collective::Group;
-use super::events::EventState;
-use super::faults::Faults;
-use super::graphs::GraphState;
+use super::chances::Faults;
+use super::counts::Counts;
+use super::error::{Code, Error, Result};
 use super::handles::{Id, Table};
-use super::memory::{Allocation, SharedMemory};
-use super::options::Bandwidth;
+use super::loans::Loans;
+use super::objects::{
+    Allocation, Device, EventState, Flag, Gate, GraphState, Group, Recording, SharedMemory, StreamState,
+};
+use super::options::{Bandwidth, Builder, Profile, Quirk};
 use super::queue::{NodeKey, Queue, Work};
 use super::schedule::Scheduler;
-use super::streams::StreamState;
 use super::witness::Witness;
-use super::{Builder, Code, Counts, Error, Profile, Quirk, Result};
-
-#[derive(Default)]
-pub(crate) struct Device {
-    pub legacy: Option<Id>,
-    pub streams: Vec<Id>,
-    /// The last commands of destroyed streams, and whether each stream was blocking.
-    pub orphans: Vec<(NodeKey, bool)>,
-    /// A stream was destroyed since the checker last heard of a wait for the whole device.
-    pub has_unseen_orphans: bool,
-    pub used_bytes: usize,
-    /// Why the device failed.
-    pub lost: Option<Error>,
-}
 
 pub(crate) struct State {
     pub profile: Profile,
@@ -51,10 +39,18 @@ pub(crate) struct State {
     /// The graphs that a runtime has built node by node.
     pub chains: FxHashMap<u64, Vec<tidelock::backend::Node>>,
     pub groups: Table<Group>,
-    pub captures: SlotMap<CaptureKey, Capture>,
+    pub captures: Captures<Id, Recording>,
     pub stalls: Vec<NodeKey>,
-    /// For each callback that was handed over: an event that the host has seen once the callback runs.
-    pub watched: FxHashMap<NodeKey, Id>,
+    /// For each callback that was handed over: an event that its thread has seen once it runs. Oldest first.
+    pub watched: VecDeque<(NodeKey, Id)>,
+    /// The last such callback that a wait has stopped at.
+    pub wanted: NodeKey,
+    /// By allocation and first byte.
+    pub flags: FxHashMap<(Id, usize), Flag>,
+    pub gates: Vec<Gate>,
+    /// Waits for flags that ended, or had to be ended, for a reason that the checker cannot be told.
+    pub unexplained: u64,
+    pub loans: Loans,
     pub blocks: Blocks,
     pub queue: Queue,
     pub scheduler: Scheduler,
@@ -68,6 +64,8 @@ pub(crate) struct State {
     /// How the first body of a kernel or callback to fail did so.
     pub crash: Option<String>,
     pub sleepers: u32,
+    /// Those of them that wait for work to finish.
+    pub waiters: u32,
     /// Work that will never run, to be dropped outside the lock.
     pub discarded: Vec<Work>,
     /// The queue's and the devices' state when the sleepers were last woken.
@@ -95,9 +93,14 @@ impl State {
             graphs: Table::new("graph", id),
             chains: FxHashMap::default(),
             groups: Table::new("collective", id),
-            captures: SlotMap::with_key(),
+            captures: Captures::default(),
             stalls: Vec::new(),
-            watched: FxHashMap::default(),
+            watched: VecDeque::new(),
+            wanted: NodeKey::default(),
+            flags: FxHashMap::default(),
+            gates: Vec::new(),
+            unexplained: 0,
+            loans: Loans::default(),
             blocks: Blocks::new(),
             queue: Queue::new(),
             scheduler: Scheduler::new(options.schedule, options.seed),
@@ -109,6 +112,7 @@ impl State {
             exited: false,
             crash: None,
             sleepers: 0,
+            waiters: 0,
             discarded: Vec::new(),
             last_woken: (0, 0),
         }

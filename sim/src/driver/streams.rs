@@ -2,28 +2,16 @@
 
 use std::collections::VecDeque;
 
-use super::call::Call;
-use super::capture::{GraphNode, Member};
-use super::handles::Id;
+use tidelock_trace::capture::Breach;
+
+use super::call::{Call, Driver};
+use super::error::{Code, Error, Result};
+use super::handles::{Id, Stream};
+use super::objects::{GraphNode, StreamState};
+use super::options::Profile;
 use super::queue::{NodeKey, Work};
 use super::state::State;
-use super::{Code, Driver, Profile, Result, Stream};
-use crate::program::{Name, Statement, StreamKind};
-
-pub(crate) struct StreamState {
-    pub device: u32,
-    pub kind: StreamKind,
-    pub lane: u32,
-    /// The last command. Like every node key, it stands for finished work once it has left the queue.
-    pub tail: NodeKey,
-    pub capture: Option<Member>,
-    /// Nothing starts on this OpenCL queue until it is flushed (O3).
-    needs_flush: bool,
-    /// What holds the commands since the last flush.
-    gate: Option<NodeKey>,
-    /// Where queues are bounded, the command that each entry lasts until.
-    pub entries: VecDeque<NodeKey>,
-}
+use crate::program::{Name, Refusal, Statement, StreamKind};
 
 impl State {
     pub fn create_stream(&mut self, device: u32, hint: &str, kind: StreamKind) -> Result<Id> {
@@ -38,16 +26,8 @@ impl State {
         let needs_flush = self.profile == Profile::OpenCl && self.scheduler.choose(2) == 0;
         let (lane, tail) = (self.streams_created, NodeKey::default());
         self.streams_created = lane.wrapping_add(1);
-        let state = StreamState {
-            device,
-            kind,
-            lane,
-            tail,
-            capture: None,
-            needs_flush,
-            gate: None,
-            entries: VecDeque::new(),
-        };
+        let state =
+            StreamState { device, kind, lane, tail, needs_flush, gate: None, entries: VecDeque::new() };
         let stream = self.streams.insert(name, state);
         self.devices[device as usize].streams.push(stream);
         Ok(stream)
@@ -58,7 +38,7 @@ impl State {
         if entry.live {
             return Ok(entry.name);
         }
-        self.witness.say(Statement::Sync(entry.name));
+        self.witness.refuse(Refusal::Destroyed, Some(entry.name));
         Err(self.streams.gone(stream, &self.witness.names))
     }
 
@@ -73,7 +53,7 @@ impl State {
     pub fn destroy_stream(&mut self, stream: Id) -> Result<()> {
         let name = self.live_stream(stream)?;
         if self.streams[stream].kind == StreamKind::Legacy {
-            return Err(super::Error::new(Code::InvalidHandle, "the default stream cannot be destroyed"));
+            return Err(Error::new(Code::InvalidHandle, "the default stream cannot be destroyed"));
         }
         self.leave_capture(stream)?;
         self.flush(stream);
@@ -82,7 +62,6 @@ impl State {
         device.streams.retain(|&other| other != stream);
         device.orphans.push((tail, kind == StreamKind::Blocking));
         device.orphans.retain(|&(node, _)| self.queue.is_pending(node));
-        device.has_unseen_orphans = true;
         self.witness.say(Statement::Destroy(name));
         self.streams.destroy(stream, &mut self.witness.names);
         Ok(())
@@ -114,14 +93,16 @@ impl State {
                     self.queue.follow(node, tail);
                 }
             }
-            StreamKind::NonBlocking => {}
+            _ => {}
         }
     }
 
     /// Adds a held command for a stream, which is not yet in the stream's order.
     pub fn node_for(&mut self, stream: Id, work: Work, takes_ns: u64) -> NodeKey {
         let StreamState { device, lane, .. } = self.streams[stream];
-        self.queue.add(work, device, lane, takes_ns)
+        let node = self.queue.add(work, device, lane, takes_ns);
+        self.loans.begin(node, &self.queue.nodes[node].work, &self.blocks);
+        node
     }
 
     /// Puts a command on a stream that is not being captured, behind `after` too.
@@ -137,8 +118,8 @@ impl State {
     /// Puts work on an open stream, or into its capture.
     pub fn enqueue(&mut self, stream: Id, work: Work, takes_ns: u64) {
         self.idle_polls = 0;
-        if self.streams[stream].capture.is_some() {
-            self.capture_step(stream, GraphNode::Work(work, takes_ns), None);
+        if self.is_captured(stream) {
+            self.capture_step(stream, GraphNode::Work(work, takes_ns));
         } else {
             self.push(stream, work, takes_ns, NodeKey::default());
         }
@@ -187,38 +168,33 @@ impl State {
     }
 
     pub fn say_device_is_idle(&mut self, device: u32) {
-        let only_device = self.devices.len() == 1;
-        let device = &mut self.devices[device as usize];
-        // The format cannot name a destroyed stream, and `sync all` at worst hides a race elsewhere.
-        if (std::mem::take(&mut device.has_unseen_orphans) || only_device) && self.captures.is_empty() {
-            return self.witness.say(Statement::SyncAll);
-        }
-        for &stream in &device.streams {
-            if self.streams[stream].capture.is_none() {
-                self.witness.say(Statement::Sync(self.streams.name(stream)));
-            }
-        }
+        self.witness.say(self.device_sync(device));
+    }
+
+    pub fn device_sync(&self, device: u32) -> Statement {
+        if self.devices.len() == 1 { Statement::SyncAll } else { Statement::SyncDevice(device) }
     }
 
     /// What the host must see finished, to have waited for a stream.
-    fn stream_end(&mut self, stream: Id) -> Result<(NodeKey, u32, Statement)> {
-        let statement = Statement::Sync(self.open_stream(stream)?);
-        if let Some(member) = self.streams[stream].capture {
-            let what = "a stream cannot be queried or waited for while it is captured";
-            return Err(self.violate(member.capture, Code::CaptureUnsupported, what, Some(statement)));
-        }
+    pub fn stream_end(&mut self, stream: Id, call: fn(Name) -> Statement) -> Result<(NodeKey, u32, Name)> {
+        let name = self.open_stream(stream)?;
+        let verdict = self.captures.forbid(stream, Breach::Sync);
+        self.judge(verdict, &call(name))?;
         self.check_unsafe_call("waiting for a stream")?;
-        Ok((self.mark(stream), self.streams[stream].device, statement))
+        let StreamState { kind, tail, device, .. } = self.streams[stream];
+        // No source says that this covers what the default stream was given after a blocking stream's last work (C72).
+        Ok((if kind == StreamKind::Blocking { tail } else { self.mark(stream) }, device, name))
     }
 }
 
 impl Call<'_> {
     pub fn sync_stream(&mut self, stream: Id) -> Result<()> {
-        let (node, device, statement) = self.stream_end(stream)?;
+        let (node, device, name) = self.stream_end(stream, Statement::Sync)?;
+        let statement = Statement::Sync(name);
         self.counts.syncs += 1;
         self.flush(stream);
         self.block_on(node, device, &statement)?;
-        if self.streams.get_mut(stream).is_some_and(|state| state.capture.is_none()) {
+        if self.streams.get_mut(stream).is_some() && !self.is_captured(stream) {
             self.witness.say(statement);
         }
         Ok(())
@@ -226,19 +202,11 @@ impl Call<'_> {
 
     fn sync_device(&mut self, device: u32) -> Result<()> {
         self.check_device(device)?;
-        let streams = self.devices[device as usize].streams.clone();
-        if let Some(member) = streams.iter().find_map(|&stream| self.streams[stream].capture) {
-            let what = "a device cannot be waited for while one of its streams is captured";
-            return Err(self.violate(
-                member.capture,
-                Code::CaptureUnsupported,
-                what,
-                Some(Statement::SyncAll),
-            ));
-        }
+        let (verdict, statement) = (self.captures.sync_device(Some(device)), self.device_sync(device));
+        self.judge(verdict, &statement)?;
         self.counts.syncs += 1;
         let all = self.join_device(device);
-        self.block_on(all, device, &Statement::SyncAll)?;
+        self.block_on(all, device, &statement)?;
         self.say_device_is_idle(device);
         Ok(())
     }
@@ -317,9 +285,13 @@ impl Driver {
     #[track_caller]
     pub fn query_stream(&self, stream: Stream) -> Result<bool> {
         self.call(|call| {
-            let (node, device, statement) = call.stream_end(stream.0)?;
+            let (node, device, name) =
+                call.stream_end(stream.0, |name| Statement::Query { name, ready: false })?;
             let finished = call.poll(node, device)?;
-            if finished && call.profile == Profile::Cuda {
+            if !finished {
+                call.witness.say_busy(name);
+            } else if call.profile == Profile::Cuda {
+                let statement = call.witness.ready(name);
                 call.witness.say(statement);
             }
             Ok(finished)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytemuck::Pod;
 use tidelock::{Grid, HostBody, HostCall, Name};
 
-use super::Span;
+use super::handles::Span;
 use crate::program::{DEFAULT_TAKES_NS, Mode};
 
 /// One launch of a kernel, or one callback: its name, its arguments and perhaps a body.

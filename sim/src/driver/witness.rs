@@ -1,14 +1,13 @@
 //! Tells the checker, and whoever is recording, what the host does.
 
 use std::hash::{Hash, Hasher};
-use std::io::Write;
 use std::panic::Location;
 
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use super::views::Views;
 use crate::checker::Checker;
-use crate::program::{Name, Names, Statement};
+use crate::program::{Name, Names, Refusal, Statement};
 
 /// The line that made a call. `None` is the runtime or the simulator, acting on its own.
 pub(crate) type Site = Option<&'static Location<'static>>;
@@ -20,12 +19,15 @@ const MAX_SPELLINGS: usize = 1 << 14;
 /// Room for the statements of a short run, of which the explorer makes thousands.
 const SHORT_RUN: usize = 256;
 
+/// Takes each statement, and says whether it could.
+pub(crate) type Sink = Box<dyn FnMut(&Statement, &Names) -> bool + Send>;
+
 pub(crate) struct Witness {
     pub names: Names,
     pub views: Views,
     pub checker: Option<Checker>,
     pub recorded: Option<Vec<Statement>>,
-    pub sink: Option<Box<dyn Write + Send>>,
+    pub sink: Option<Sink>,
     /// The site of the call in progress.
     pub site: Site,
     /// The checker's site `n` is `sites[n - 1]`, and its site 0 is `None`.
@@ -34,6 +36,10 @@ pub(crate) struct Witness {
     spellings: FxHashSet<Name>,
     /// Statements that the checker could not use.
     pub unchecked: u64,
+    /// Otherwise a query that succeeds stands as the wait that it amounts to, which readers of `Driver::program` rely on.
+    pub shows_queries: bool,
+    /// The last statement, if it was a query that found work unfinished.
+    last_busy: Option<Name>,
     trace: FxHasher,
 }
 
@@ -50,6 +56,8 @@ impl Witness {
             site_numbers: FxHashMap::default(),
             spellings: FxHashSet::default(),
             unchecked: 0,
+            shows_queries: false,
+            last_busy: None,
             trace: FxHasher::default(),
         }
     }
@@ -76,8 +84,34 @@ impl Witness {
         self.names.acquire(hint)
     }
 
+    pub fn refuse(&mut self, why: Refusal, subject: Option<Name>) {
+        self.say(Statement::Refused { why, subject });
+    }
+
+    /// A query that found work finished.
+    pub fn ready(&self, name: Name) -> Statement {
+        if self.shows_queries { Statement::Query { name, ready: true } } else { Statement::Sync(name) }
+    }
+
+    /// Tells of a query that found work unfinished, once for a whole loop of them.
+    pub fn say_busy(&mut self, name: Name) {
+        if self.shows_queries && self.last_busy != Some(name) {
+            self.say(Statement::Query { name, ready: false });
+            self.last_busy = Some(name);
+        }
+    }
+
     pub fn say(&mut self, mut statement: Statement) {
-        self.use_views(&mut statement);
+        self.last_busy = None;
+        if !self.views.is_empty() {
+            let mut views = std::mem::take(&mut self.views);
+            views.apply(&mut statement, |text, region| {
+                let name = self.name(text, "buffer");
+                self.say(Statement::View { name, region });
+                name
+            });
+            self.views = views;
+        }
         statement.hash(&mut self.trace);
         if let Some(checker) = &mut self.checker {
             let site = self.site.map_or(0, |location| {
@@ -92,8 +126,7 @@ impl Witness {
             }
         }
         if let Some(sink) = &mut self.sink {
-            let line = format!("{}\n", statement.display(&self.names));
-            self.unchecked += u64::from(sink.write_all(line.as_bytes()).is_err());
+            self.unchecked += u64::from(!sink(&statement, &self.names));
         }
         if let Some(recorded) = &mut self.recorded {
             recorded.push(statement);

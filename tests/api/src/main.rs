@@ -24,7 +24,11 @@ fn main() -> Result<ExitCode> {
     let descriptions = describe(here)?;
     let mut status = ExitCode::SUCCESS;
     for library in LIBRARIES {
-        let current = surface::lines(&descriptions, &library.replace('-', "_"))?;
+        let name = library.replace('-', "_");
+        let mut current = surface::lines(&descriptions, &name, &name)?;
+        if library == "tidelock-sim" {
+            current.extend(surface::lines(&descriptions, surface::TRACE, &name)?);
+        }
         let path = here.join(library).with_extension("txt");
         let recorded: BTreeSet<_> = fs::read_to_string(&path)?.lines().map(String::from).collect();
         for gone in recorded.difference(&current) {
@@ -52,7 +56,7 @@ fn describe(here: &Path) -> Result<PathBuf> {
         .current_dir(here)
         .args(["doc", "--quiet", "--lib", "--no-deps", "--all-features", "--target-dir"])
         .arg(&target);
-    cargo.args(LIBRARIES.iter().flat_map(|library| ["--package", library]));
+    cargo.args(LIBRARIES.iter().chain(&["tidelock-trace"]).flat_map(|library| ["--package", library]));
     // The output format is unstable. The libraries themselves are not.
     cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTDOCFLAGS", "-Z unstable-options --output-format json");
     if cargo.status()?.success() { Ok(target.join("doc")) } else { Err("rustdoc failed".into()) }

@@ -11,10 +11,18 @@ use crate::Result;
 /// Traits that the compiler implements, and that stable Rust cannot name.
 const UNSTABLE_TRAITS: [&str; 3] = [" Freeze for ", " UnsafeUnpin for ", " StructuralPartialEq for "];
 
-pub fn lines(folder: &Path, library: &str) -> Result<BTreeSet<String>> {
-    let description = &folder.join(library).with_extension("json");
+/// The crate whose modules `tidelock_sim` offers as its own.
+pub const TRACE: &str = "tidelock_trace";
+
+/// The lines of the crate `source`, as users of `library` see them.
+pub fn lines(folder: &Path, source: &str, library: &str) -> Result<BTreeSet<String>> {
+    let description = &folder.join(source).with_extension("json");
     let api = public_api::Builder::from_rustdoc_json(description).omit_blanket_impls(true).build()?;
-    let items = api.items().map(|item| without_modules(&item.to_string(), library));
+    let items = api.items().map(|item| without_modules(&item.to_string().replace(source, library), library));
+    let items = items.filter(|line| {
+        source == TRACE
+            || !["checker", "program"].iter().any(|name| *line == format!("pub use {library}::{name}"))
+    });
     // That a type lacks a trait is no promise.
     let items =
         items.filter(|line| !line.contains(" !") && !UNSTABLE_TRAITS.iter().any(|name| line.contains(name)));
@@ -37,6 +45,9 @@ fn without_modules(line: &str, library: &str) -> String {
     let words = line.split_inclusive(|c| !in_path(c)).map(|word| {
         match (word.split_once("::"), word.rsplit_once("::")) {
             (Some(("core" | "alloc" | "std", _)), Some((_, name))) => name.into(),
+            (Some((TRACE, path)), Some((_, name))) => {
+                format!("{library}::{}::{name}", path.split("::").next().unwrap_or_default())
+            }
             (Some((root, _)), Some((_, name))) if root != library || word.contains("::sealed::") => {
                 format!("{root}::{name}")
             }

@@ -1,42 +1,78 @@
 //! What the findings leave out: how the program ended, and what could not be checked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::Path;
+use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use tidelock_libcuda::annotations::Annotations;
 use tidelock_libcuda::protocol::{Note, Topic};
+use tidelock_trace::report::{Suppressions, count};
 
 use super::launch::Ending;
+use super::process::Process;
 use crate::console::Status;
-use crate::report::count;
 
 /// How many notes on one topic are written out for people.
 const SHOWN: usize = 20;
 
 pub struct Summary {
     ending: Ending,
-    annotations: Annotations,
-    processes: u32,
+    seed: u64,
+    /// How many seeds were tried.
+    pub runs: u64,
+    processes: usize,
+    has_used_the_device: bool,
+    unused_annotations: Vec<String>,
     /// Each note, and how often it was made.
     notes: BTreeMap<Note, usize>,
+    /// The topics that have a call which is not suppressed.
+    spoilers: BTreeSet<Topic>,
 }
 
-impl Summary {
-    pub fn new(ending: Ending, annotations: Annotations) -> Self {
-        Self { ending, annotations, processes: 0, notes: BTreeMap::new() }
-    }
+/// The topics that keep a run from being checked, their kinds in a suppression file, and what they mean.
+const SPOILERS: [(Topic, &str, &str); 3] = [
+    (Topic::Unsupported, "unsupported", "the program made a call that is not supported"),
+    (Topic::Refused, "refused", "the driver refused a call"),
+    (Topic::Forked, "refused", "the program forked, and its child called the driver"),
+];
 
-    /// A process that was killed at once may have no file of notes.
-    pub fn add_process(&mut self, notes: &Path) {
-        self.processes += 1;
-        let lines =
-            File::open(notes).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
-        lines
-            .filter_map(|line| Note::parse(&line))
-            .for_each(|note| *self.notes.entry(note).or_default() += 1);
+impl Summary {
+    pub fn new(
+        ending: Ending,
+        seed: u64,
+        processes: &[Process],
+        annotations: &Annotations,
+        suppressions: &mut Suppressions,
+        ignores_host: bool,
+    ) -> Self {
+        let ignored = Note {
+            topic: Topic::Unwatched,
+            subject: "all of it".into(),
+            detail: "--ignore-host-memory was given".into(),
+        };
+        let mut notes = BTreeMap::<Note, usize>::new();
+        for note in
+            processes.iter().flat_map(|process| &process.notes).chain(ignores_host.then_some(&ignored))
+        {
+            *notes.entry(note.clone()).or_default() += 1;
+        }
+        let spoilers = notes.keys().filter(|note| {
+            let spoiler = SPOILERS.iter().find(|spoiler| spoiler.0 == note.topic);
+            spoiler
+                .is_some_and(|spoiler| !suppressions.covers(spoiler.1, std::slice::from_ref(&note.subject)))
+        });
+        let launched = notes.keys().filter(|note| matches!(note.topic, Topic::Analysed | Topic::Unanalysed));
+        Self {
+            ending,
+            seed,
+            runs: 1,
+            processes: processes.len(),
+            has_used_the_device: processes.iter().any(Process::has_used_the_device),
+            unused_annotations: annotations
+                .unmatched(&launched.map(|note| &*note.subject).collect::<Vec<_>>()),
+            spoilers: spoilers.map(|note| note.topic).collect(),
+            notes,
+        }
     }
 
     fn on(&self, topic: Topic) -> impl Iterator<Item = (&Note, usize)> {
@@ -47,28 +83,37 @@ impl Summary {
         self.on(topic).map(|(_, times)| times).sum()
     }
 
-    fn unused_annotations(&self) -> Vec<String> {
-        let launched = self.on(Topic::Analysed).chain(self.on(Topic::Unanalysed));
-        self.annotations.unmatched(&launched.map(|(note, _)| &*note.subject).collect::<Vec<_>>())
+    /// Why the run did not come to its proper end.
+    pub fn failure(&self) -> Option<String> {
+        let stopped = self
+            .on(Topic::Deadlocked)
+            .next()
+            .map(|_| "the program was stopped, since no thread could go on".into());
+        stopped
+            .or_else(|| self.ending.failure())
+            .or_else(|| self.on(Topic::Lost).next().map(|(note, _)| note.detail.clone()))
     }
 
-    /// Why the run cannot be called clean, whatever its findings.
-    fn failure(&self) -> Option<String> {
-        self.ending.failure().or_else(|| self.on(Topic::Lost).next().map(|(note, _)| note.detail.clone()))
+    /// Why the run is not what the program would do on a real device.
+    pub fn gaps(&self) -> Vec<String> {
+        let spoilers =
+            SPOILERS.iter().filter(|spoiler| self.spoilers.contains(&spoiler.0)).map(|spoiler| spoiler.2);
+        let unused = (!self.has_used_the_device)
+            .then_some("the program never used the simulated device, so nothing was checked");
+        spoilers.chain(unused).map(String::from).collect()
     }
 
+    /// The exit status, if no error was found. A call that failed here may well be why the program did.
     pub fn status(&self) -> Status {
-        if self.failure().is_some() { Status::Errors } else { Status::Clean }
+        match self.failure() {
+            Some(_) if self.spoilers.is_empty() => Status::Errors,
+            _ if self.gaps().is_empty() => Status::Clean,
+            _ => Status::Unusable,
+        }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        if self.processes == 0 {
-            writeln!(
-                out,
-                "warning: the program made no call to the simulated driver, so nothing was checked"
-            )?;
-        }
-        for name in self.unused_annotations() {
+        for name in &self.unused_annotations {
             writeln!(out, "warning: the annotation of `{name}` matches no kernel that was launched")?;
         }
         self.list(out, Topic::Unsupported, "calls that are not supported")?;
@@ -82,6 +127,18 @@ impl Summary {
             )?;
         }
         self.list(out, Topic::Unanalysed, "kernels with lifetime checks only, for some or all arguments")?;
+        self.list(out, Topic::Unwatched, "host memory that was not watched")?;
+        if self.runs > 1 || self.seed != 0 {
+            writeln!(
+                out,
+                "{} tried; this is the run of seed {1}, which --seed {1} replays",
+                count(self.runs as usize, "seed"),
+                self.seed
+            )?;
+        }
+        self.gaps()
+            .iter()
+            .try_for_each(|gap| writeln!(out, "error: the run cannot be called clean: {gap}"))?;
         self.failure().map_or(Ok(()), |failure| writeln!(out, "error: {failure}, so the run is incomplete"))
     }
 
@@ -110,10 +167,14 @@ impl Summary {
         report["signal"] = json!(self.ending.signal());
         report["processes"] = json!(self.processes);
         report["unsupported"] = json!(unsupported);
-        report["unused_annotations"] = json!(self.unused_annotations());
+        report["unused_annotations"] = json!(self.unused_annotations);
         report["refused"] = list(Topic::Refused);
         report["launches"] = json!(self.total(Topic::Analysed) + self.total(Topic::Unanalysed));
         report["unanalysed_launches"] = json!(self.total(Topic::Unanalysed));
         report["unanalysed"] = list(Topic::Unanalysed);
+        report["unwatched"] = list(Topic::Unwatched);
+        report["unchecked"] = json!(self.gaps());
+        report["seed"] = json!(self.seed);
+        report["runs"] = json!(self.runs);
     }
 }

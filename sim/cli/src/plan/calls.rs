@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use tidelock_sim::program::{Name, Names, Program, Statement, StreamKind};
+use tidelock_sim::program::{Name, Program, Statement, StreamKind};
 
-use super::script::{HOST, Script};
+use super::script::{HOST, Script, ScriptLine};
 
 pub fn translate(script: Script, heard: &Program) -> Program {
     let mut plan = Plan {
         script,
-        heard: heard.names(),
+        streams: HashMap::new(),
+        streams_made: 0,
         statements: Vec::new(),
         declared: 0,
         bound: HashMap::new(),
@@ -21,9 +22,11 @@ pub fn translate(script: Script, heard: &Program) -> Program {
     Program::new(plan.script.names, plan.statements)
 }
 
-struct Plan<'a> {
+struct Plan {
     script: Script,
-    heard: &'a Names,
+    /// The number of the stream that each of the driver's names stands for now.
+    streams: HashMap<Name, usize>,
+    streams_made: usize,
     statements: Vec<Statement>,
     /// How many of the script's declarations have been written.
     declared: usize,
@@ -35,27 +38,34 @@ struct Plan<'a> {
     recorded: HashMap<Name, Name>,
 }
 
-impl Plan<'_> {
+impl Plan {
     /// A stream's name and device in the plan, or `None` for the host's.
     fn stream(&self, heard: Name) -> Option<(Name, u32)> {
-        let number: usize = self.heard[heard].strip_prefix('s')?.parse().ok()?;
-        (number != HOST).then(|| self.script.streams[number])
+        let stream = &self.script.streams[*self.streams.get(&heard).filter(|&&number| number != HOST)?];
+        Some((stream.name, stream.device))
     }
 
     fn add(&mut self, call: &Statement) {
         let planned = match *call {
-            Statement::Stream { name, .. } => self
-                .stream(name)
-                .filter(|stream| stream.0 != Name::LEGACY)
-                .map(|(name, device)| Statement::Stream { name, kind: StreamKind::NonBlocking, device }),
+            Statement::Stream { name, .. } => {
+                self.streams.insert(name, self.streams_made);
+                self.streams_made += 1;
+                self.stream(name)
+                    .filter(|stream| stream.0 != Name::LEGACY)
+                    .map(|(name, device)| Statement::Stream { name, kind: StreamKind::NonBlocking, device })
+            }
             Statement::Alloc { name, size, .. } => Some(match self.script.memory_name(name, false) {
                 (name, true) => Statement::Pinned { name, size },
                 (name, false) => Statement::Alloc { name, size, on: None },
             }),
-            Statement::Launch { label, .. }
-            | Statement::Copy { label, .. }
-            | Statement::Fill { label, .. } => {
-                label.and_then(|label| self.heard[label].parse().ok()).map(|step| self.step(step))
+            Statement::Launch { stream, .. }
+            | Statement::Copy { stream, .. }
+            | Statement::Fill { stream, .. } => {
+                let step = self
+                    .streams
+                    .get(&stream)
+                    .and_then(|&number| self.script.streams[number].steps.pop_front());
+                step.map(|step| self.step(step))
             }
             Statement::Record { event, stream, .. } => self.record(event, stream),
             Statement::Wait { stream, event, .. } => {
@@ -85,13 +95,11 @@ impl Plan<'_> {
         Some(Statement::Record { event, stream, external: false })
     }
 
-    fn step(&mut self, index: usize) -> Statement {
-        self.declare_up_to(self.script.steps[index].declared);
+    fn step(&mut self, step: ScriptLine) -> Statement {
+        self.declare_up_to(step.declared);
         // Work that the engine held back may mean an earlier view by a name that has moved on.
-        for view in std::mem::take(&mut self.script.steps[index].views) {
-            self.declare(view);
-        }
-        self.script.steps[index].statement.clone()
+        step.views.into_iter().for_each(|view| self.declare(view));
+        step.statement
     }
 
     fn declare_up_to(&mut self, count: usize) {

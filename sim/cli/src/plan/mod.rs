@@ -1,7 +1,8 @@
 //! `tidelock plan`
 //!
-//! The engine decides every wait, record and pool address. `submit` gives it the work, each operation
-//! labelled with a number, and `calls` puts the program's own words back into what the driver heard.
+//! The engine decides every wait, record and pool address. `submit` gives it the work, and `calls` puts the
+//! program's own words back into what the driver heard. The driver hears of streams in the order that they were made, and
+//! of each stream's work in the order submitted (P12).
 
 mod calls;
 mod script;
@@ -13,8 +14,7 @@ use tidelock::ErrorKind;
 use tidelock_sim::program::Statement;
 
 use crate::check::load;
-use crate::console::{Status, Unusable, print};
-use crate::report;
+use crate::console::{Status, Unusable, print, unusable};
 
 /// The most statements that are planned, once loops are expanded. A plan is printed without loops.
 const MAX_PLANNED: usize = 5_000_000;
@@ -32,13 +32,16 @@ pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
     // Only the checker knows whether a program is usable. Its findings are about waits that now go.
     let (input, program, _) = load(&arguments.file)?;
     let statements = program.unrolled().map_err(|error| input.refuse(&error))?;
-    let refuse = |line, message: &str| report::unusable(&input.name, &input.text, line, None, message, None);
+    let refuse = |line, message: &str| unusable(&input.name, &input.text, line, None, message, None);
     for (count, (line, statement)) in statements.clone().enumerate() {
         if count == MAX_PLANNED {
             return Err(refuse(
                 Some(line),
                 &format!("this expands past the limit of {MAX_PLANNED} statements to plan"),
             ));
+        }
+        if matches!(statement, Statement::Post { .. } | Statement::Until { .. }) {
+            return Err(refuse(Some(line), "flags cannot be planned; use a timeline"));
         }
         if matches!(statement, Statement::Capture { .. } | Statement::Graph { .. }) {
             return Err(refuse(

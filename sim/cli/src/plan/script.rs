@@ -1,13 +1,13 @@
 //! What was submitted to the engine, already in the names that the plan will use.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use tidelock_sim::program::{Name, Names, Statement};
 
 /// The number of the engine's stream that stands for the host. Its waits become the host's.
 pub const HOST: usize = 0;
 
-/// One operation. Its label in the engine is its index.
+/// One operation.
 pub struct ScriptLine {
     pub statement: Statement,
     /// The declarations of the views that it names.
@@ -16,13 +16,18 @@ pub struct ScriptLine {
     pub declared: usize,
 }
 
+pub struct ScriptStream {
+    pub name: Name,
+    pub device: u32,
+    pub steps: VecDeque<ScriptLine>,
+}
+
 pub struct Script {
     pub names: Names,
-    pub steps: Vec<ScriptLine>,
     /// Views, timelines and collectives.
     pub declarations: Vec<Statement>,
-    /// The name and device of the engine's stream `s0`, `s1` and so on.
-    pub streams: Vec<(Name, u32)>,
+    /// The engine's streams, in the order made.
+    pub streams: Vec<ScriptStream>,
     /// For each of the driver's allocations: its name, and whether it stands for host memory.
     pub memory: HashMap<Name, (Name, bool)>,
     /// The program's names that the plan uses already, and whether for views.
@@ -34,7 +39,6 @@ impl Script {
     pub fn new(names: &Names) -> Self {
         Self {
             names: names.clone(),
-            steps: Vec::new(),
             declarations: Vec::new(),
             streams: Vec::new(),
             memory: HashMap::new(),

@@ -3,14 +3,14 @@
 //! Host memory is imported as buffers, so that the engine orders it byte by byte like the rest, and
 //! the host's own accesses are operations on a stream that it waits for at once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use tidelock::{Arg, Buffer, Error, ErrorKind, Grid, Kernel, Op, Result, Runtime, Signaller, Stream};
 use tidelock_sim::program::{Mode, Name, Names, Program, Region, Statement, Unrolled};
 use tidelock_sim::{Schedule, Sim};
 
-use super::script::{Script, ScriptLine};
+use super::script::{Script, ScriptLine, ScriptStream};
 
 /// The script and what the driver heard, or the line that the engine could not take.
 pub fn run(
@@ -111,8 +111,8 @@ impl Planner {
 
     fn open(&mut self, key: Option<Name>, name: Name, device: u32) -> Result<()> {
         let number = self.script.streams.len();
-        self.script.streams.push((name, device));
-        let stream = self.runtime.stream(format!("s{number}")).map_err(past_limit)?;
+        self.script.streams.push(ScriptStream { name, device, steps: VecDeque::new() });
+        let stream = self.runtime.stream(self.script.names[name].to_owned()).map_err(past_limit)?;
         self.lanes.insert(key, Lane { number, stream, awaits: Vec::new() });
         Ok(())
     }
@@ -127,7 +127,7 @@ impl Planner {
 
     fn stream_name(&mut self, stream: Name) -> Result<Name> {
         let number = self.lane(Some(stream))?.number;
-        Ok(self.script.streams[number].0)
+        Ok(self.script.streams[number].name)
     }
 
     /// `callback` is the stream whose callback this statement is.
@@ -145,7 +145,9 @@ impl Planner {
                 let stream = self.lane(on)?.stream.clone();
                 self.add_buffer(name, stream.alloc(to_usize(size)?)?, false);
             }
-            Statement::Pinned { name, size } | Statement::Pageable { name, size } => {
+            Statement::Pinned { name, size }
+            | Statement::Pageable { name, size }
+            | Statement::Staging { name, size } => {
                 let buffer = self.host_buffer(to_usize(size)?)?;
                 self.add_buffer(name, buffer, true);
             }
@@ -218,13 +220,13 @@ impl Planner {
             _ => return Ok(()),
         };
         let lane = self.lane(on)?;
-        let (stream, awaits) = (lane.stream.clone(), std::mem::take(&mut lane.awaits));
-        let mut op = stream.op(self.script.steps.len().to_string());
+        let (number, stream, awaits) = (lane.number, lane.stream.clone(), std::mem::take(&mut lane.awaits));
+        let mut op = stream.op("work");
         op = awaits.iter().fold(op, |op, (signaller, value)| op.wait(signaller.timeline(), *value));
         op = signal.iter().fold(op, |op, (signaller, value)| op.signal(signaller, *value));
         let (views, declared) =
             (slices.iter().map(|slice| slice.declaration).collect(), self.script.declarations.len());
-        self.script.steps.push(ScriptLine { statement: planned, views, declared });
+        self.script.streams[number].steps.push_back(ScriptLine { statement: planned, views, declared });
         let done = self.finish(op, statement, &slices)?;
         if on.is_none() { done.wait() } else { Ok(()) }
     }

@@ -4,6 +4,8 @@
 //! freeing stream. The simulated device holds no bytes, and finishes nothing until the host waits.
 
 mod log;
+mod rmm;
+mod snapshot;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -14,9 +16,8 @@ use tidelock_sim::program::{Program, Statement};
 use tidelock_sim::{Schedule, Sim};
 
 use self::log::{Action, Log, Row};
-use crate::console::{Progress, Status, Unusable, print};
-use crate::input::Input;
-use crate::report;
+use crate::console::{Progress, Status, Unusable, note, print, unusable};
+use crate::input::{self, Input};
 
 /// Streams that are past their last row are waited for this many at a time, since a runtime can have only
 /// so many that are unfinished.
@@ -24,8 +25,8 @@ const MOST_ENDED: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An allocation log in RMM's CSV format
-    #[arg(value_name = "LOG.csv")]
+    /// An allocation log in RMM's CSV format, or a PyTorch memory snapshot
+    #[arg(value_name = "LOG")]
     log: PathBuf,
     /// Print the figures as one line of JSON
     #[arg(long)]
@@ -46,12 +47,21 @@ fn parse_size(text: &str) -> Result<usize, String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Status, Unusable> {
-    let input = Input::read(&arguments.log)?;
-    let refuse =
-        |line, message: &str| report::unusable(&input.name, &input.text, Some(line), None, message, None);
-    let log = log::read(&input.text).map_err(|fault| refuse(fault.line, &fault.message))?;
+    let (bytes, name) = (input::read(&arguments.log)?, input::shown(&arguments.log));
+    let snapshot = snapshot::is_pickle(&bytes).then(|| snapshot::read(&bytes));
+    let text = snapshot.is_none().then(|| Input::from_bytes(&arguments.log, bytes).text);
+    let refuse = |line, message: &str| match &text {
+        Some(text) => unusable(&name, text, Some(line), None, message, None),
+        None => Unusable::new(format_args!("{name}: event {line}: {message}")),
+    };
+    let log = match snapshot {
+        Some(log) => log.map_err(|why| Unusable::new(format_args!("{name}: {why}")))?,
+        None => rmm::read(text.as_deref().unwrap_or_default())
+            .map_err(|fault| refuse(fault.line, &fault.message))?,
+    };
+    log.left_out.iter().for_each(|what| note(format_args!("warning: {name}: {what}")));
     let mut replay = Replay::new(&log, arguments.budget).map_err(Unusable::new)?;
-    let mut progress = Progress::new("replaying", &input.name);
+    let mut progress = Progress::new("replaying", &name);
     for (index, row) in log.rows.iter().enumerate() {
         replay.run(index, row).map_err(|error| refuse(row.line, &error.to_string()))?;
         progress.update(index as u64, log.rows.len() as u64);
@@ -129,6 +139,7 @@ fn write_json(out: &mut dyn Write, log: &Log, pool: &MemoryStats) -> io::Result<
         "streams": log.streams,
         "unknown_frees": log.unknown_frees,
         "failed_allocations": log.failed_allocations,
+        "left_out": log.left_out,
     });
     writeln!(out, "{figures}")
 }

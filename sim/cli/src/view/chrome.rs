@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+use tidelock_trace::report::explain;
 
 use super::{Picture, separated};
-use crate::report::explain;
 
 /// Traces count in microseconds.
 fn micros(ns: u64) -> f64 {
@@ -22,9 +22,10 @@ pub(super) fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()
         .enumerate()
         .map(|(lane, &stream)| name("thread_name", lane, picture.lane_name(stream)));
     let slices = steps.iter().map(|step| {
-        let findings = picture.findings_of(step).take(8).map(|finding| {
-            format!("{}: {}", finding.kind(), explain(finding, picture.program.names()).message)
-        });
+        let findings = picture
+            .findings_of(step)
+            .take(8)
+            .map(|finding| format!("{}: {}", finding.kind(), explain(finding, picture.program).message));
         json!({
             "ph": "X",
             "name": picture.step_title(step),

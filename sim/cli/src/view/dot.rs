@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tidelock_sim::checker::{Kind, Severity};
+use tidelock_trace::checker::{Kind, Severity};
 
 use super::Picture;
 

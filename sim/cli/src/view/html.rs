@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use tidelock_sim::checker::Severity;
-use tidelock_sim::program::lines;
+use tidelock_trace::checker::Severity;
+use tidelock_trace::program::lines;
+use tidelock_trace::report::{explain, statement_in};
 
 use super::{Picture, separated};
-use crate::report::{explain, statement_in};
 
 /// How many errors, and how many warnings, the page lists. It highlights them all.
 const LISTED: usize = 500;
@@ -55,7 +55,7 @@ fn write_findings(out: &mut dyn Write, picture: &Picture<'_>, source: &[&str]) -
         let all = picture.timing.report.findings().iter().enumerate();
         let mut findings = all.filter(|(_, finding)| finding.kind().severity() == severity);
         for (index, finding) in findings.by_ref().take(LISTED) {
-            let mut explanation = explain(finding, picture.program.names());
+            let mut explanation = explain(finding, picture.program);
             write!(out, r#"<article class="{severity}" data-finding="{index}" tabindex="0">"#)?;
             write!(out, "<b>{}</b> {}<pre>", finding.kind(), with_code(&explanation.message))?;
             explanation.labels.sort();
@@ -107,7 +107,7 @@ fn write_data(out: &mut dyn Write, picture: &Picture<'_>, source: &[&str]) -> io
     })?;
     out.write_all(br#"},"findings":["#)?;
     separated(out, picture.timing.report.findings(), |out, finding| {
-        let (kind, message) = (finding.kind(), explain(finding, picture.program.names()).message);
+        let (kind, message) = (finding.kind(), explain(finding, picture.program).message);
         write!(
             out,
             "\n{}",

@@ -5,17 +5,17 @@ mod dot;
 mod html;
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use tidelock_sim::checker::{Finding, Severity};
-use tidelock_sim::program::{Name, Program, Statement};
-use tidelock_sim::timing::{Timed, Timing};
+use tidelock_trace::checker::{Finding, Severity};
+use tidelock_trace::program::{Name, Program, Statement};
+use tidelock_trace::report::count;
+use tidelock_trace::timing::{Timed, Timing};
 
 use crate::console::{Status, Unusable, note, print};
 use crate::input::{Input, shown};
-use crate::report::count;
+use crate::outputs::write_file;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -64,11 +64,7 @@ pub fn run(Arguments { file, output, format }: &Arguments) -> Result<Status, Unu
     if output.as_os_str() == "-" {
         print(|out| draw(out, &picture))?;
     } else {
-        let written = File::create(output).map(BufWriter::new).and_then(|mut out| {
-            draw(&mut out, &picture)?;
-            out.flush()
-        });
-        written.map_err(|error| Unusable::new(format_args!("cannot write {}: {error}", shown(output))))?;
+        write_file(output, |out| draw(out, &picture))?;
         note(format_args!("wrote {}: {}", shown(output), picture.summary()));
     }
     Ok(Status::of(&timing.report))

@@ -96,3 +96,22 @@ fn help_covers_a_race_between_turns_and_a_misplaced_label() {
     let misplaced = tidelock(&["check", "-"], "stream a\nalloc x 8\nlaunch a writes x as k");
     assert!(misplaced.err.contains("`as` and its label come first"), "{}", misplaced.err);
 }
+
+#[test]
+fn reports_for_ci_cover_every_file_and_keep_names_as_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let [racy, bad, xml, sarif, rules] = ["a <b>&.tide", "bad.tide", "x", "s", "r"]
+        .map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+    [(&racy, RACY), (&bad, "lanch"), (&rules, "race a*.tide:5")]
+        .iter()
+        .for_each(|(path, text)| std::fs::write(path, text).unwrap());
+    assert_eq!(tidelock(&["check", &racy, &bad, "--junit", &xml, "--sarif", &sarif], "").status, 2);
+    let [xml, sarif] = [xml, sarif].map(|path| std::fs::read_to_string(path).unwrap());
+    assert!(
+        xml.contains("a &lt;b&gt;&amp;.tide:5") && xml.contains("<failure") && xml.contains("<error"),
+        "{xml}"
+    );
+    assert!(sarif.contains("a%20%3Cb%3E%26.tide") && sarif.contains("did you mean"), "{sarif}");
+    assert_eq!(tidelock(&["check", &racy, "--suppressions", &rules], "").status, 0);
+    assert!(tidelock(&["check", &racy, "--junit", &racy], "").err.contains("would overwrite"));
+}

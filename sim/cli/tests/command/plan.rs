@@ -102,7 +102,7 @@ fn work_that_awaits_a_later_signal_is_issued_after_it() {
 
 #[test]
 fn every_case_is_mended_unless_no_wait_could_mend_it() {
-    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cases")).unwrap() {
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../trace/tests/cases")).unwrap() {
         let path = entry.unwrap().path();
         let text = std::fs::read_to_string(&path).unwrap();
         if text.contains("# errors: deadlock") {

@@ -1,6 +1,6 @@
 //! `replay`.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::tidelock;
 
@@ -126,4 +126,67 @@ fn anything_else_wrong_names_its_line() {
         let outcome = tidelock(&["replay", "-"], log);
         assert!(outcome.status == 2 && outcome.err.contains(expected), "{}", outcome.err);
     }
+}
+
+#[test]
+fn logs_of_other_versions_and_from_terminals_are_replayed() {
+    let figures = |log: &str| {
+        let mut figures = replay(log, &[]);
+        (figures["left_out"].take().to_string(), figures)
+    };
+    let (rows, expected) = (LOG.strip_prefix(HEADER).unwrap(), figures(LOG).1);
+    let noisy = format!("starting, \"a run\n{}", LOG.replace("\n2,", "\nstep 3: \"loss 0.5, free 12\n2,"));
+    for (log, said) in [
+        (LOG.replace(",free,", ",deallocate,"), "[]"),
+        (rows.into(), "[]"),
+        (noisy.clone(), "4 lines are not rows, the first of them line 6"),
+        (noisy.replace(HEADER, ""), "5 lines"),
+        (format!("{LOG}1,00:00:01.0,allocate,0x7f"), "line 11 is cut short"),
+        (format!("{LOG}1,00:0"), "line 11 is cut short"),
+        (LOG.trim_end().into(), "[]"),
+    ] {
+        let (left_out, figures) = figures(&log);
+        assert!(figures == expected && left_out.contains(said), "{left_out} and {figures} from {log}");
+    }
+    let header = "Event Type,Device ID,Address,Stream,Size (bytes),Free Memory,Total Memory,Current Allocs,Start,End,Elapsed,Location\n";
+    let old = "Alloc,0,0x7f10,0,4096,0,0,1,0.1,0.2,0.1,a.cu:1\nFree,0,0x7f10,0,0,0,0,0,0.3,0.4,0.1,a.cu:2\nAlloc,0,0x7f10,0x55,512,0,0,1,0.5,0.6,0.1,a.cu:3\n";
+    for log in [format!("{header}{old}"), old.into()] {
+        assert_eq!(
+            ["allocations", "peak_live_bytes", "streams"].map(|key| figures(&log).1[key].clone()),
+            [2, 4096, 2]
+        );
+    }
+}
+
+#[test]
+fn a_pytorch_snapshot_is_replayed() {
+    let pickle = |snapshot: Value| serde_pickle::to_vec(&snapshot, Default::default()).unwrap();
+    let event = |action, addr: u64, size, stream| json!({ "action": action, "addr": addr, "size": size, "stream": stream, "frames": [{ "line": 1 }] });
+    let events = [
+        event("segment_alloc", 1 << 46, 2 << 20, 0),
+        event("alloc", 1 << 46, 1000, 0),
+        event("alloc", 2 << 46, 24, 77),
+        event("free_requested", 1 << 46, 1000, 0),
+        event("free_completed", 1 << 46, 1000, 0),
+        json!({ "action": "oom", "device_free": 0, "size": 1u64 << 40, "stream": 0 }),
+        event("alloc", 1 << 46, 512, 0),
+    ];
+    let blocks = [
+        json!({ "size": 512, "requested_size": 500, "state": "active_allocated" }),
+        json!({ "size": 512, "state": "inactive" }),
+    ];
+    let segments = json!([{ "device": 1, "address": 4096, "stream": 0, "blocks": blocks }]);
+    let keys = ["allocations", "peak_live_bytes", "streams", "failed_allocations", "unknown_frees"];
+    let traced = replay(pickle(json!({ "segments": segments, "device_traces": [events[..1], events] })), &[]);
+    assert!(
+        keys.map(|key| traced[key].clone()) == [3, 1024, 2, 1, 0]
+            && traced["left_out"].to_string().contains("device 0 is left out")
+    );
+    let still = replay(pickle(json!({ "segments": segments, "device_traces": [[], []] })), &[]);
+    assert!(
+        keys.map(|key| still[key].clone()) == [1, 500, 1, 0, 0]
+            && still["left_out"].to_string().contains("no history")
+    );
+    let other = tidelock(&["replay", "-"], pickle(json!({ "weights": [] })));
+    assert!(other.status == 2 && other.err.contains("not a PyTorch memory snapshot"), "{}", other.err);
 }

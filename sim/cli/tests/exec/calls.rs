@@ -52,7 +52,7 @@ fn copies_and_fills_move_real_bytes() {
             unsafe { [cuMemsetD8_v2(x + 1, 0, 8), cuMemsetD32_v2(x + 2, 0, 1), cuMemFree_v2(x + 1)] };
         assert_eq!((refused, download(x)), ([CUDA_ERROR_INVALID_VALUE; 3], *b"ab1212gh"));
     })
-    .assert_clean();
+    .assert_no_errors(2);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn symbols_are_found_by_version_and_unsupported_ones_are_named() {
         start(0);
         assert_eq!(unsafe { cuArrayDestroy(null_mut()) }, CUDA_ERROR_NOT_SUPPORTED);
     });
-    report.assert_clean();
+    report.assert_no_errors(2);
     assert_eq!(report.json()["unsupported"], serde_json::json!(["cuArrayDestroy"]));
 }
 

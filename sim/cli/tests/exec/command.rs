@@ -36,11 +36,16 @@ fn a_saved_run_checks_the_same() {
     let saved = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("saved run.tide");
     let [run] = exec_with([(&["--save", saved.to_str().unwrap()][..], ())], |()| race());
     let again = Report::of(tidelock().arg("check").arg(&saved).output().unwrap());
-    assert!(
-        run.status == 1 && again.text.contains("error[race]") && run.text.contains(&again.text),
-        "{}",
-        run.text
-    );
+    for report in [run, again] {
+        let has = |text| report.text.contains(text);
+        assert!(
+            report.status == 1
+                && has("writes `buffer[0..4]`, in no order")
+                && has("run.tide: 1 error, no warnings"),
+            "{}",
+            report.text
+        );
+    }
 }
 
 #[test]
@@ -56,7 +61,7 @@ fn a_program_that_cannot_start_leaves_an_earlier_recording_alone() {
 fn a_program_that_never_calls_the_driver_or_cannot_start_is_reported_as_that() {
     let run = |arguments: &[&str]| Report::of(tidelock().arg("exec").args(arguments).output().unwrap());
     for (arguments, status, text) in [
-        (&["--", "true"][..], 0, "nothing was checked"),
+        (&["--", "true"][..], 2, "nothing was checked"),
         (&["--", "./no-such-program"], 2, "cannot run ./no-such-program"),
         (&["--library", "Cargo.toml", "--", "true"], 2, "it is not a shared library"),
         (&["--save", "no/such/folder", "--", "true"], 2, "cannot write no/such/folder"),

@@ -18,8 +18,8 @@ extern "C" fn count(_: *mut c_void) {
 #[test]
 fn a_captured_graph_copies_allocates_and_calls_back_at_each_launch() {
     exec(|| {
-        let ([a, b], x, mut source) = (start(0), alloc(1), 0u8);
-        let source = &raw mut source;
+        let ([a, b], x) = (start(0), alloc(1));
+        let source = make(|out| unsafe { cuMemHostAlloc(out, 1, 0) }).cast::<u8>();
         ok!(cuStreamBeginCapture_v2(a, GLOBAL));
         let scratch = make(|out| unsafe { cuMemAllocAsync(out, 1, a) });
         ok!(cuMemcpyHtoDAsync_v2(scratch, source.cast(), 1, a));

@@ -136,5 +136,5 @@ fn static_shared_memory_leaves_less_for_a_launch() {
             [CUDA_SUCCESS, CUDA_ERROR_INVALID_VALUE]
         );
     })
-    .assert_clean();
+    .assert_no_errors(2);
 }

@@ -11,6 +11,7 @@ mod graphs;
 mod kernels;
 #[path = "../../examples/lost_reader.rs"]
 mod lost_reader;
+mod verdicts;
 
 use std::process::{Command, Output};
 
@@ -42,13 +43,32 @@ impl Report {
             json["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error");
         let mut kinds: Vec<String> = errors.map(|finding| finding["kind"].as_str().unwrap().into()).collect();
         kinds.dedup();
-        assert_eq!(self.status, i32::from(!kinds.is_empty()));
+        let is_checked = json["unchecked"] == serde_json::json!([]);
+        assert_eq!(
+            self.status,
+            if !kinds.is_empty() {
+                1
+            } else if is_checked {
+                0
+            } else {
+                2
+            }
+        );
         kinds
     }
 
     #[track_caller]
     fn assert_clean(&self) {
-        assert!(self.errors().is_empty() && self.json()["processes"] == 1, "{}", self.text);
+        self.assert_no_errors(0);
+    }
+
+    #[track_caller]
+    fn assert_no_errors(&self, status: i32) {
+        assert!(
+            self.errors().is_empty() && self.json()["processes"] == 1 && self.status == status,
+            "{}",
+            self.text
+        );
     }
 }
 

@@ -266,3 +266,14 @@ pub struct HostCall {
     pub function: HostFunction,
     pub data: UserData,
 }
+
+/// `CUstreamBatchMemOpParams`, as its waits and writes use it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct MemoryOperation {
+    pub kind: u32,
+    pub address: Address,
+    pub value: u64,
+    pub flags: u32,
+    rest: [u64; 2],
+}

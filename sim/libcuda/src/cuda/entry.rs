@@ -3,9 +3,11 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::journal::{CALL, JOURNAL, complain};
-use super::process::{Cuda, EXITED, FORKED};
+use super::journal::{CALL, JOURNAL, ORIGIN, complain};
+use super::phase::{EXITED, FORKED};
+use super::process::Cuda;
 use super::status::{self, Result, answer, misuse};
+use super::{faults, origins, turns};
 use crate::protocol::Topic;
 
 /// How many calls the program has made.
@@ -22,6 +24,12 @@ thread_local! {
 pub fn anytime(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
     let outer = CALL.replace(name);
     let outcome = body().inspect_err(|error| match &error.misuse {
+        // The finding is written, and the program could only hang.
+        _ if error.status == status::DEADLOCK => {
+            JOURNAL.write(Topic::Deadlocked, name, "");
+            // SAFETY: It has no preconditions.
+            unsafe { libc::_exit(1) }
+        }
         Some(what) if error.status == status::NOT_SUPPORTED => JOURNAL.mistake(Topic::Unsupported, what),
         Some(what) => JOURNAL.mistake(Topic::Refused, what),
         None => {}
@@ -33,19 +41,27 @@ pub fn anytime(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
 /// Makes a call that may come before `cuInit`.
 pub fn early(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
     CALLS.fetch_add(1, Ordering::Relaxed);
-    anytime(name, || check_moment(name).and_then(|()| body()))
+    if !JOURNAL.is_recording() || FORKED.load(Ordering::SeqCst) {
+        return anytime(name, || check_moment(name).and_then(|()| body()));
+    }
+    let outer = ORIGIN.replace(origins::here(name));
+    turns::set_inside(true);
+    let status = anytime(name, || check_moment(name).and_then(|()| body()));
+    faults::rearm();
+    turns::set_inside(false);
+    ORIGIN.set(outer);
+    status
 }
 
 pub fn initialised(name: &'static str, per_thread: bool, body: impl FnOnce(&'static Cuda) -> Result) -> u32 {
     early(name, || {
         let cuda = Cuda::get().ok_or_else(|| misuse(status::NOT_INITIALIZED, "cuInit has not succeeded"))?;
         PER_THREAD.set(per_thread);
-        let outcome = body(cuda);
-        // A program may watch pinned memory and make no further call.
-        if JOURNAL.is_recording() {
-            cuda.driver.settle();
+        // The program may have put in handlers of its own since.
+        if cuda.watches.load(Ordering::Relaxed) {
+            faults::install();
         }
-        outcome
+        body(cuda)
     })
 }
 
@@ -53,6 +69,7 @@ fn check_moment(name: &str) -> Result {
     if FORKED.load(Ordering::SeqCst) {
         complain(&format!("{name} called in a forked child"));
         JOURNAL.write(Topic::Refused, name, "it was called in a forked child");
+        JOURNAL.write(Topic::Forked, name, "");
         return Err(answer(status::NOT_INITIALIZED));
     }
     if EXITED.load(Ordering::SeqCst) {

@@ -5,6 +5,7 @@ use std::ptr;
 use tidelock_sim::driver::Backing;
 
 use super::abi::Address;
+use super::pages;
 use super::status::{OUT_OF_MEMORY, Result, answer};
 
 /// Pages that this library allocated. They cost nothing until they are touched.
@@ -54,14 +55,48 @@ impl HostBytes {
 
 impl Backing for HostBytes {
     fn read(&self, offset: usize, into: &mut [u8]) {
-        let from = ptr::with_exposed_provenance::<u8>(self.0 + offset);
+        let (start, len) = (self.0 + offset, into.len());
         // SAFETY: `at` was promised that the memory is valid, and `into` is the driver's own.
-        unsafe { ptr::copy_nonoverlapping(from, into.as_mut_ptr(), into.len()) };
+        let copy = || unsafe {
+            ptr::copy_nonoverlapping(ptr::with_exposed_provenance(start), into.as_mut_ptr(), len)
+        };
+        pages::with(|pages| pages.reach(start..start + len, copy));
     }
 
     fn write(&mut self, offset: usize, from: &[u8]) {
-        let to = ptr::with_exposed_provenance_mut::<u8>(self.0 + offset);
+        let (start, len) = (self.0 + offset, from.len());
         // SAFETY: As for `read`.
-        unsafe { ptr::copy_nonoverlapping(from.as_ptr(), to, from.len()) };
+        let copy = || unsafe {
+            ptr::copy_nonoverlapping(from.as_ptr(), ptr::with_exposed_provenance_mut(start), len)
+        };
+        pages::with(|pages| pages.reach(start..start + len, copy));
+    }
+
+    fn address(&self) -> Option<usize> {
+        Some(self.0)
+    }
+}
+
+/// Pageable memory whose address a graph has kept. It may well be gone, so the system copies it, and does not fault.
+pub struct StaleBytes(pub Address);
+
+type SystemCopy = unsafe extern "C" fn(i32, *const libc::iovec, u64, *const libc::iovec, u64, u64) -> isize;
+
+impl StaleBytes {
+    fn copy(&self, call: SystemCopy, offset: usize, own: *mut u8, len: usize) {
+        let [own, theirs] = [own, ptr::with_exposed_provenance_mut(self.0 + offset)]
+            .map(|start| libc::iovec { iov_base: start.cast(), iov_len: len });
+        // SAFETY: `own` is the driver's buffer, and the program asked for the other bytes to be touched.
+        unsafe { call(libc::getpid(), &own, 1, &theirs, 1, 0) };
+    }
+}
+
+impl Backing for StaleBytes {
+    fn read(&self, offset: usize, into: &mut [u8]) {
+        self.copy(libc::process_vm_readv, offset, into.as_mut_ptr(), into.len());
+    }
+
+    fn write(&mut self, offset: usize, from: &[u8]) {
+        self.copy(libc::process_vm_writev, offset, from.as_ptr().cast_mut(), from.len());
     }
 }

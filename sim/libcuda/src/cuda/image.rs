@@ -1,5 +1,9 @@
 //! What can be learnt from a module's image: all of PTX, a cubin's parameter lists, nothing of a fatbin.
 
+use object::elf::FileHeader64;
+use object::read::elf::{ElfFile64, FileHeader};
+use object::{LittleEndian, Object, ObjectSection};
+
 use super::abi::In;
 use super::status::{INVALID_IMAGE, INVALID_PTX, Result, answer};
 use crate::ptx::{self, MAX_PARAMETER_BYTES, Parameter};
@@ -7,7 +11,6 @@ use crate::ptx::{self, MAX_PARAMETER_BYTES, Parameter};
 const ELF: &[u8] = b"\x7fELF";
 /// A fatbin, and the wrapper that a compiler puts around one.
 const FATBINS: [&[u8]; 2] = [b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46"];
-const ELF_HEADER_BYTES: usize = 64;
 /// The attribute of a kernel that gives one parameter's place and size.
 const PARAMETER_INFO: usize = 0x17;
 
@@ -35,16 +38,22 @@ impl Image {
         let begins =
             |magic: &[u8]| magic.iter().enumerate().all(|(at, &byte)| image.at(at).is_ok_and(|b| b == byte));
         if begins(ELF) {
-            let header = image.first(ELF_HEADER_BYTES)?;
-            // The tables of sections and segments come last.
-            let end = |start, size, count| {
-                number(&header, start, 8)?.checked_add(number(&header, size, 2)? * number(&header, count, 2)?)
-            };
-            let len = end(32, 54, 56).max(end(40, 58, 60)).filter(|_| header[4] == 2);
-            return Self::parse(&image.first(len.ok_or(answer(INVALID_IMAGE))?)?);
+            let header = image.first(size_of::<FileHeader64<LittleEndian>>())?;
+            return Self::parse(&image.first(elf_len(&header).ok_or(answer(INVALID_IMAGE))?)?);
         }
         if FATBINS.into_iter().any(begins) { Ok(Self::Fatbin) } else { Self::parse(image.text()?.as_bytes()) }
     }
+}
+
+/// The tables of segments and sections come last.
+fn elf_len(header: &[u8]) -> Option<usize> {
+    let (header, order) = (FileHeader64::<LittleEndian>::parse(header).ok()?, LittleEndian);
+    let end = |start: u64, size: u16, count: u16| start.checked_add(u64::from(size) * u64::from(count));
+    let segments = end(header.e_phoff(order), header.e_phentsize(order), header.e_phnum(order))?;
+    segments
+        .max(end(header.e_shoff(order), header.e_shentsize(order), header.e_shnum(order))?)
+        .try_into()
+        .ok()
 }
 
 fn number(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
@@ -52,16 +61,10 @@ fn number(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
 }
 
 fn cubin(bytes: &[u8]) -> Option<Vec<(String, Vec<Parameter>)>> {
-    let (table, stride) = (bytes.get(number(bytes, 40, 8)?..)?, number(bytes, 58, 2)?);
-    let header = |index: usize| table.get(index * stride..);
-    let contents = |header: &[u8]| bytes.get(number(header, 24, 8)?..)?.get(..number(header, 32, 8)?);
-    let names = contents(header(number(bytes, 62, 2)?)?)?;
     let mut kernels = Vec::new();
-    for index in 0..number(bytes, 60, 2)? {
-        let name = names.get(number(header(index)?, 0, 4)?..)?.split(|&byte| byte == 0).next()?;
-        if let Some(kernel) = name.strip_prefix(b".nv.info.") {
-            kernels
-                .push((String::from_utf8_lossy(kernel).into_owned(), parameters(contents(header(index)?)?)?));
+    for section in ElfFile64::<LittleEndian>::parse(bytes).ok()?.sections() {
+        if let Some(kernel) = section.name().ok()?.strip_prefix(".nv.info.") {
+            kernels.push((kernel.into(), parameters(section.data().ok()?)?));
         }
     }
     Some(kernels)

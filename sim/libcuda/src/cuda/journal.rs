@@ -3,13 +3,17 @@
 //! Each line is written when it happens, so a crash loses nothing.
 
 use std::cell::Cell;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
 
+use tidelock_sim::program::{Name, Names, Statement};
+
+use super::census::{Tid, this_thread};
 use super::lock;
-use crate::protocol::{self, Note, Topic};
+use crate::protocol::{self, Note, Record, Topic};
 
 /// How many mistakes are kept in memory.
 const KEPT: usize = 100;
@@ -17,31 +21,55 @@ const KEPT: usize = 100;
 thread_local! {
     /// The name of the call that this thread is in.
     pub static CALL: Cell<&'static str> = const { Cell::new("") };
+    /// Where that call came from.
+    pub static ORIGIN: Cell<u32> = const { Cell::new(0) };
+    /// The callback that this thread has submitted last, and the one that it is running.
+    pub static SUBMITTED: Cell<Option<Anchor>> = const { Cell::new(None) };
+    pub static RUNNING: Cell<Option<Anchor>> = const { Cell::new(None) };
+}
+
+/// A callback's place in the program.
+#[derive(Clone, Copy)]
+pub struct Anchor {
+    line: u32,
+    origin: u32,
 }
 
 pub static JOURNAL: LazyLock<Journal> = LazyLock::new(|| {
-    let files = std::env::var_os(protocol::RECORD).map(|folder| claim(folder.as_ref())).transpose();
-    let files = files.unwrap_or_else(|error| {
+    let file = std::env::var_os(protocol::RECORD).map(|folder| claim(folder.as_ref())).transpose();
+    let file = file.unwrap_or_else(|error| {
         complain(&format!("cannot record the run: {error}"));
         None
     });
-    Journal { files, mistakes: Mutex::default() }
+    Journal { file, script: Mutex::default(), mistakes: Mutex::default() }
 });
 
 pub struct Journal {
-    /// The program and the notes.
-    files: Option<[File; 2]>,
+    file: Option<File>,
+    script: Mutex<Script>,
     mistakes: Mutex<Vec<String>>,
 }
 
+/// What the program's lines so far have set up.
+#[derive(Default)]
+struct Script {
+    lines: u32,
+    /// The thread whose line came last.
+    current: Option<Tid>,
+    /// The threads that the checker knows, and the names that it knows them by.
+    threads: HashMap<Tid, Option<Name>>,
+    names: Names,
+    /// The line that declared each piece of pinned memory.
+    pinned: HashMap<Name, u32>,
+}
+
 /// Takes the first number that no other process has.
-fn claim(folder: &Path) -> io::Result<[File; 2]> {
+fn claim(folder: &Path) -> io::Result<File> {
     let mut process = 1;
     loop {
-        let [program, notes] = protocol::files(folder, process);
-        match File::create_new(program) {
+        match File::options().append(true).create_new(true).open(protocol::journal(folder, process)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => process += 1,
-            program => return Ok([program?, File::create(notes)?]),
+            file => return file,
         }
     }
 }
@@ -55,15 +83,108 @@ pub fn complain(message: &str) {
 
 impl Journal {
     pub fn is_recording(&self) -> bool {
-        self.files.is_some()
+        self.file.is_some()
+    }
+
+    /// Takes no lock. Returns whether the records were written.
+    pub fn append(&self, records: &[Record]) -> bool {
+        let Some(mut file) = self.file.as_ref() else { return true };
+        let written = file.write_all(&records.iter().flat_map(Record::to_bytes).collect::<Vec<_>>());
+        written.inspect_err(|error| complain(&format!("cannot record the run: {error}"))).is_ok()
     }
 
     /// Takes no lock.
     pub fn write(&self, topic: Topic, subject: &str, detail: &str) {
-        let Some([_, notes]) = &self.files else { return };
-        let note = Note { topic, subject: subject.into(), detail: detail.into() };
-        if let Err(error) = { notes }.write_all(format!("{note}\n").as_bytes()) {
-            complain(&format!("cannot record the run: {error}"));
+        if self.is_recording() {
+            let [subject, detail] = [subject, detail].map(|text| text.replace(char::is_control, " "));
+            self.append(&[Record::Note(Note { topic, subject, detail })]);
+        }
+    }
+
+    fn line(&self, script: &mut Script, origin: u32, after: u32, text: String) -> bool {
+        script.lines += 1;
+        self.append(&[Record::Line { origin, after, text }])
+    }
+
+    fn about_threads(&self, script: &mut Script, statement: Statement) {
+        let text = statement.display(&script.names).to_string();
+        self.line(script, 0, 0, text);
+    }
+
+    /// Makes the next lines those of `thread`.
+    fn switch(&self, script: &mut Script, thread: Tid) {
+        match script.current.replace(thread) {
+            None => _ = script.threads.insert(thread, None),
+            Some(before) if before == thread && script.threads.contains_key(&thread) => {}
+            Some(_) => {
+                let name =
+                    *script.threads.entry(thread).or_insert_with(|| Some(script.names.acquire("thread")));
+                self.about_threads(script, Statement::Thread(name));
+            }
+        }
+    }
+
+    /// Writes a statement of the calling thread's.
+    pub fn say(&self, statement: &Statement, names: &Names) -> bool {
+        let (script, text) = (&mut *lock(&self.script), statement.display(names).to_string());
+        if let (Statement::Read(region) | Statement::Write(region), Some(anchor)) = (statement, RUNNING.get())
+        {
+            // The callback's line cannot name memory that was allocated after it.
+            let is_older = script.pinned.get(&region.name()).is_some_and(|&line| line < anchor.line);
+            return !is_older || self.line(script, ORIGIN.get(), anchor.line, text);
+        }
+        self.switch(script, this_thread());
+        match *statement {
+            Statement::Pinned { name, .. } => _ = script.pinned.insert(name, script.lines + 1),
+            Statement::Callback { .. } => {
+                SUBMITTED.set(Some(Anchor { line: script.lines + 1, origin: ORIGIN.get() }))
+            }
+            _ => {}
+        }
+        self.line(script, ORIGIN.get(), 0, text)
+    }
+
+    /// Says that a callback never returns.
+    pub fn hang(&self, anchor: Anchor) {
+        self.line(
+            &mut lock(&self.script),
+            anchor.origin,
+            anchor.line,
+            Statement::Hang.display(&Names::new()).to_string(),
+        );
+    }
+
+    /// Comes before a wait that the `lagging` threads will know nothing of. Threads that are not `alive` have ended.
+    pub fn before_wait(&self, lagging: &BTreeSet<Tid>, alive: impl Fn(Tid) -> bool) {
+        let script = &mut *lock(&self.script);
+        for &thread in lagging {
+            if !script.threads.contains_key(&thread) {
+                self.switch(script, thread);
+            }
+        }
+        let ended: BTreeSet<_> = script.threads.keys().copied().filter(|&thread| !alive(thread)).collect();
+        ended.into_iter().for_each(|thread| self.retire_in(script, thread));
+    }
+
+    /// Passes what this thread has waited for on to all others, but for the `lagging` ones.
+    pub fn after_wait(&self, lagging: &BTreeSet<Tid>) {
+        let (script, own) = (&mut *lock(&self.script), this_thread());
+        let others = script.threads.iter().filter(|(thread, _)| **thread != own && !lagging.contains(thread));
+        for name in others.map(|(_, &name)| name).collect::<BTreeSet<_>>() {
+            self.switch(script, own);
+            self.about_threads(script, Statement::Notify(name));
+        }
+    }
+
+    /// If this thread makes more calls, they are a new thread's.
+    pub fn retire(&self) {
+        self.retire_in(&mut lock(&self.script), this_thread());
+    }
+
+    fn retire_in(&self, script: &mut Script, thread: Tid) {
+        if let Some(name) = script.threads.remove(&thread) {
+            self.about_threads(script, Statement::Retire(name));
+            name.into_iter().for_each(|name| script.names.release(name));
         }
     }
 
@@ -78,23 +199,5 @@ impl Journal {
 
     pub fn mistakes(&self) -> Vec<String> {
         lock(&self.mistakes).clone()
-    }
-}
-
-/// Writes each statement with the name of the call that made it.
-pub struct ProgramSink;
-
-impl Write for ProgramSink {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if let Some([program, _]) = &JOURNAL.files {
-            let comment: &[u8] = if CALL.get().is_empty() { b"" } else { b"  # " };
-            { program }
-                .write_all(&[line.trim_ascii_end(), comment, CALL.get().as_bytes(), b"\n"].concat())?;
-        }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

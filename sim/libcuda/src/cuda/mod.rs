@@ -5,16 +5,24 @@
 mod abi;
 mod accesses;
 mod addresses;
+mod answers;
 mod api;
 mod card;
+mod census;
 mod entry;
 mod exports;
+mod faults;
 mod host;
 mod image;
 mod journal;
 mod objects;
+mod origins;
+mod pages;
+mod phase;
 mod process;
+mod python;
 mod status;
+mod turns;
 mod unsupported;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

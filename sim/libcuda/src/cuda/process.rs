@@ -5,26 +5,33 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
+use tidelock_sim::program::Statement;
 use tidelock_sim::{Driver, Quirk, Schedule, Stall};
 
 use super::abi::Handle;
 use super::addresses::Addresses;
-use super::journal::{CALL, JOURNAL, ProgramSink, complain};
+use super::answers::Answers;
+use super::journal::{CALL, JOURNAL, ORIGIN, complain};
 use super::objects::{Context, Event, Executable, Function, Graph, Module, Objects, Pool, Stream};
+use super::pages::Protector;
+use super::phase::{EXITED, FORKED};
 use super::status::{self, Result, answer};
+use super::turns;
 use crate::annotations::Annotations;
 use crate::protocol;
 
 const MAX_DEVICES: u32 = 1024;
 
 static PROCESS: OnceLock<Result<Cuda>> = OnceLock::new();
-pub static EXITED: AtomicBool = AtomicBool::new(false);
-pub static FORKED: AtomicBool = AtomicBool::new(false);
 
 pub struct Cuda {
     pub driver: Driver,
     /// Demands a current context even where a real driver can do without one.
     pub strict: bool,
+    /// Whether the host's accesses to memory are to be watched, and whether there is any such memory yet.
+    pub may_watch: bool,
+    pub watches: AtomicBool,
+    pub answers: Mutex<Answers>,
     pub memory_bytes: usize,
     pub annotations: Annotations,
     /// Each device's primary context and default pool.
@@ -82,13 +89,17 @@ impl Cuda {
             error => return Err(answer(error)),
         }
         let memory_bytes = setting(protocol::MEMORY, 80 << 30)?;
-        // The verdict on a recorded run needs no luck, so its device is as quick as can be.
-        let schedule = if recording { Schedule::Eager } else { Schedule::Random };
-        let builder = Driver::builder(setting(protocol::SEED, 0)?).devices(devices).capacity(memory_bytes);
+        // In a recorded run, work is unfinished for exactly as long as no thread has waited for it.
+        let (schedule, seed) =
+            (if recording { Schedule::Lazy } else { Schedule::Random }, setting(protocol::SEED, 0)?);
+        let builder = Driver::builder(seed).devices(devices).capacity(memory_bytes).checked(!recording);
         let builder = builder.quirks(&[Quirk::SharedLoss]).strict(setting(protocol::STRICT, 0)? != 0);
         let mut cuda = Self {
             driver: builder.schedule(schedule).build_driver(),
             strict: !recording,
+            may_watch: recording && setting(protocol::UNWATCHED, 0)? == 0,
+            watches: AtomicBool::new(false),
+            answers: Mutex::new(Answers::new(seed)),
             memory_bytes,
             annotations: annotations()?,
             devices: Vec::new(),
@@ -108,7 +119,22 @@ impl Cuda {
             .map(|device| (cuda.add_context(device, true, 0), cuda.pools.insert(Pool::default())))
             .collect();
         if recording {
-            cuda.driver.record_to(ProgramSink);
+            let say = |statement: &Statement, names: &_| {
+                if matches!(
+                    statement,
+                    Statement::Launch { .. }
+                        | Statement::Copy { .. }
+                        | Statement::Fill { .. }
+                        | Statement::Replay { .. }
+                ) {
+                    turns::note_submission();
+                }
+                JOURNAL.say(statement, names)
+            };
+            cuda.driver.steer(say, Protector);
+            if seed > 1 {
+                turns::draw_lots(seed);
+            }
         }
         // SAFETY: Both handlers take no arguments, and the library is never unloaded.
         unsafe {
@@ -117,14 +143,26 @@ impl Cuda {
         }
         Ok(cuda)
     }
+
+    pub fn note_unexplained_waits(&self) {
+        if self.driver.unexplained_waits() > 0 {
+            JOURNAL.write(
+                protocol::Topic::Unsupported,
+                "cuStreamWaitValue",
+                "the value comes from a kernel or a copy",
+            );
+        }
+    }
 }
 
 /// Stands for the real driver's own teardown. Handlers that were registered earlier run after it.
 extern "C" fn on_exit() {
     if let Some(cuda) = Cuda::get().filter(|_| !FORKED.load(Ordering::SeqCst)) {
         CALL.set("");
+        ORIGIN.set(0);
         EXITED.store(true, Ordering::SeqCst);
         cuda.driver.exit();
+        cuda.note_unexplained_waits();
         let lost = cuda.driver.counts().unchecked;
         if lost > 0 {
             JOURNAL.write(protocol::Topic::Lost, "", &format!("{lost} statements could not be recorded"));

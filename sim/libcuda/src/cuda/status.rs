@@ -61,6 +61,9 @@ statuses! {
     UNKNOWN = 999, "unknown error";
 }
 
+/// Not one of CUDA's: no thread can go on.
+pub const DEADLOCK: u32 = u32::MAX;
+
 /// A call that did not succeed.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -96,6 +99,8 @@ impl From<driver::Error> for Error {
             Code::LaunchRefused => return answer(LAUNCH_OUT_OF_RESOURCES),
             Code::DeviceLost => return answer(ILLEGAL_ADDRESS),
             Code::NotReady => return answer(NOT_READY),
+            Code::Deadlock => DEADLOCK,
+            Code::Unsupported => NOT_SUPPORTED,
             Code::InvalidValue => INVALID_VALUE,
             Code::InvalidHandle => INVALID_HANDLE,
             Code::InCallback => NOT_PERMITTED,

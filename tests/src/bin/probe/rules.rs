@@ -25,6 +25,12 @@ const PROBES: &[(&str, &str, Probe)] = &[
     ("C45", "what still works after a sticky error?", sticky_error),
     ("C58", "which calls on another thread spoil a capture in global mode?", unsafe_calls),
     ("C67", "how many launches fit behind a stalled stream?", queue_depth),
+    (
+        "C71",
+        "is the default stream's wait for an unrecorded event a barrier between blocking streams?",
+        empty_wait,
+    ),
+    ("C72", "does a wait for an idle blocking stream cover the default stream's earlier work?", idle_sync),
 ];
 
 /// How long a call has before it counts as blocked.
@@ -218,4 +224,38 @@ fn queue_depth(gpu: &Gpu) -> Outcome {
             if stuck { "blocked" } else { "had not blocked" }
         );
     })
+}
+
+/// Stalls the default stream, or the first of two blocking streams. Reports whether a launch on the second, or with
+/// `is_idle` just a wait for it, is held up. The simulator takes it that neither is.
+fn behind_a_stall(gpu: &Gpu, is_idle: bool) -> Outcome {
+    // SAFETY: The handles are live until the process ends, the pointers are to locals, and the flag is never freed.
+    unsafe {
+        let blocking =
+            || result::stream::create(result::stream::StreamKind::Default).map(|stream| stream as usize);
+        let (first, second, byte) = (blocking()?, blocking()?, result::malloc_sync(1)?);
+        let (legacy, unrecorded) = (gpu.context.default_stream(), gpu.context.new_event(None)?);
+        // The stalled stream is not blocking, so an event carries the stall over to one that is.
+        let call = || {
+            let stall = gpu.stream.record_event(None)?;
+            let stalled = if is_idle { legacy.cu_stream() } else { first as _ };
+            sys::cuStreamWaitEvent(stalled, stall.cu_event(), 0).result()?;
+            if !is_idle {
+                sys::cuStreamWaitEvent(legacy.cu_stream(), unrecorded.cu_event(), 0).result()?;
+                sys::cuMemsetD8Async(byte, 0, 1, second as _).result()?;
+            }
+            Ok(sys::cuStreamSynchronize(second as _).result()?)
+        };
+        gpu.while_stalled(call, |returned| {
+            println!("  {}", if returned { "no, as the simulator has it" } else { "yes" })
+        })
+    }
+}
+
+fn empty_wait(gpu: &Gpu) -> Outcome {
+    behind_a_stall(gpu, false)
+}
+
+fn idle_sync(gpu: &Gpu) -> Outcome {
+    behind_a_stall(gpu, true)
 }

@@ -1,66 +1,105 @@
 //! Host functions and stream callbacks, which one thread of the library's runs in turn (C14 to C20).
 
-use std::sync::OnceLock;
+use std::cell::RefCell;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tidelock_sim::Task;
 use tidelock_sim::driver;
-use tidelock_sim::{Driver, Task};
 
 use crate::cuda::abi::{Handle, HostCall, StreamCallback, UserData};
 use crate::cuda::entry::IN_CALLBACK;
+use crate::cuda::journal::{Anchor, JOURNAL, ORIGIN, RUNNING, SUBMITTED};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{self, Result, answer, misuse};
+use crate::cuda::turns::{self, Role, Turn};
+use crate::cuda::{census, faults, lock};
 
-/// How long the program must make no call to count as waiting for a callback.
-const QUIET: Duration = Duration::from_millis(20);
-const LONGEST_DELAY: Duration = Duration::from_millis(100);
-const GLANCE: Duration = Duration::from_micros(100);
-/// Only so many callbacks are put off, or a program with thousands would crawl.
-const DELAYED: usize = 100;
+/// How often the monitor looks. That decides how soon a verdict comes, and not which.
+const GLANCE: Duration = Duration::from_millis(2);
 
-fn serve(driver: &Driver) {
-    for round in 0.. {
-        driver.await_callback();
-        if round < DELAYED {
-            linger(driver);
-        }
-        driver.run_callbacks();
+thread_local! {
+    /// The turn of the callback that is about to run.
+    static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) };
+}
+
+static UNDER_WAY: Mutex<Option<Anchor>> = Mutex::new(None);
+
+fn serve(cuda: &Cuda) {
+    turns::set_role(Role::Callbacks);
+    loop {
+        cuda.driver.await_callback();
+        TURN.set(turns::take());
+        cuda.driver.run_callback();
+        // If none could run, the thread has seen nothing to pass on.
+        TURN.take().into_iter().for_each(Turn::cancel);
+        JOURNAL.retire();
     }
 }
 
-/// A callback that has run counts as something that the host has seen, which can hide a race. So it runs
-/// late: when the program blocks, polls or goes quiet.
-fn linger(driver: &Driver) {
-    let (start, mut before) = (Instant::now(), driver.counts());
-    let mut last_call = start;
-    while !driver.is_waited_for() && last_call.elapsed() < QUIET && start.elapsed() < LONGEST_DELAY {
+fn run(function: &impl Fn(), anchor: Option<Anchor>) {
+    drop(TURN.take());
+    *lock(&UNDER_WAY) = anchor;
+    RUNNING.set(anchor);
+    IN_CALLBACK.set(true);
+    function();
+    IN_CALLBACK.set(false);
+    RUNNING.set(None);
+    ORIGIN.set(0);
+    *lock(&UNDER_WAY) = None;
+    faults::rearm();
+}
+
+/// Notices what the host writes to flags, and ends a recorded run in which no thread can go on.
+fn monitor(cuda: &Cuda) {
+    turns::set_role(Role::Monitor);
+    let mut before = None;
+    loop {
         thread::sleep(GLANCE);
-        let now = driver.counts();
-        if now.queries != before.queries {
-            return;
-        } else if now.calls != before.calls {
-            (last_call, before) = (Instant::now(), now);
+        let is_waited_for = cuda.driver.is_waited_for();
+        JOURNAL.retire();
+        let now = (is_waited_for && JOURNAL.is_recording()).then(census::standstill).flatten();
+        let is_stuck = now.is_some() && now == before;
+        if is_stuck && cuda.driver.abandon_flags() {
+            cuda.note_unexplained_waits();
+        } else if is_stuck {
+            lock(&UNDER_WAY).take().into_iter().for_each(|anchor| JOURNAL.hang(anchor));
+            cuda.driver.give_up();
         }
+        before = now;
     }
+}
+
+fn start_once(started: &OnceLock<bool>, name: &str, body: fn(&Cuda)) -> Result {
+    let spawn = || thread::Builder::new().name(name.into()).spawn(move || Cuda::get().map(body)).is_ok();
+    started.get_or_init(spawn).then_some(()).ok_or(answer(status::OUT_OF_MEMORY))
 }
 
 impl Cuda {
+    pub fn start_monitor(&self) -> Result {
+        static STARTED: OnceLock<bool> = OnceLock::new();
+        start_once(&STARTED, "cuda-monitor", monitor)
+    }
+
     fn callback(&self, stream: driver::Stream, function: impl Fn() + Send + Sync + 'static) -> Result {
         static STARTED: OnceLock<bool> = OnceLock::new();
-        let started = STARTED.get_or_init(|| {
-            let driver = self.driver.clone();
-            driver.hand_over_callbacks();
-            thread::Builder::new().name("cuda-callbacks".into()).spawn(move || serve(&driver)).is_ok()
-        });
-        started.then_some(()).ok_or(answer(status::OUT_OF_MEMORY))?;
+        self.driver.hand_over_callbacks();
+        start_once(&STARTED, "cuda-callbacks", serve)?;
+        if JOURNAL.is_recording() {
+            self.start_monitor()?;
+        }
+        // Held until the callback's line is known, which it must be before the callback runs.
+        let anchor = Arc::new(Mutex::new(None));
+        let (mut place, anchor) = (lock(&anchor), anchor.clone());
         let task = Task::new("callback").body(move |_| {
-            IN_CALLBACK.set(true);
-            function();
-            IN_CALLBACK.set(false);
+            let anchor = *lock(&anchor);
+            run(&function, anchor);
             Ok(())
         });
-        Ok(self.driver.callback(stream, &task)?)
+        self.driver.callback(stream, &task)?;
+        *place = SUBMITTED.take();
+        Ok(())
     }
 
     pub fn launch_host_function(
@@ -74,7 +113,7 @@ impl Cuda {
 
     pub fn add_callback(&self, handle: Handle, callback: StreamCallback, data: UserData) -> Result {
         let (stream, callback) = (self.stream(handle)?.inner, callback.ok_or_else(null_function)?);
-        self.refuse_in_capture(stream)?; // C19
+        self.driver.check_not_captured(stream, "a stream callback")?; // C19
         self.callback(stream, move || callback(handle, 0, data))
     }
 }

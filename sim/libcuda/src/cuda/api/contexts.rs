@@ -133,11 +133,11 @@ impl Cuda {
         let driver = &self.driver;
         let streams = self.streams.select(|stream| stream.context.handle == context.handle);
         if self.contexts.select(|other| other.device == context.device && !other.is_primary).is_empty() {
-            let _ = driver.sync_device(context.device);
+            let _ = self.sync_device(context.device);
         } else {
             let own =
                 streams.iter().map(|(_, stream)| stream.inner).chain(driver.legacy_stream(context.device));
-            own.for_each(|stream| _ = driver.sync_stream(stream));
+            own.for_each(|stream| _ = self.sync_stream(stream));
         }
         for (handle, stream) in streams {
             let _ = driver.destroy_stream(stream.inner);
@@ -169,7 +169,10 @@ impl Cuda {
         match enabled {
             true if !peers.insert(peer.handle) => Err(answer(status::PEER_ACCESS_ALREADY_ENABLED)),
             false if !peers.remove(&peer.handle) => Err(answer(status::PEER_ACCESS_NOT_ENABLED)),
-            _ => Ok(()),
+            _ => {
+                self.driver.set_peer_access(context.device, peer.device, enabled);
+                Ok(())
+            }
         }
     }
 }

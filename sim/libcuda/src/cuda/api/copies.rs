@@ -3,11 +3,11 @@
 use std::{ptr, slice};
 
 use tidelock_sim::Span;
-use tidelock_sim::driver::{CaptureMode, CaptureStatus, Stream};
+use tidelock_sim::driver::{CaptureStatus, Stream};
 
 use crate::cuda::abi::{Address, Copy3d, Handle, Memset, Side3d};
-use crate::cuda::addresses::FIRST_DEVICE_ADDRESS;
-use crate::cuda::host::HostBytes;
+use crate::cuda::addresses::{FIRST_DEVICE_ADDRESS, Origin};
+use crate::cuda::host::StaleBytes;
 use crate::cuda::lock;
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{INVALID_VALUE, Result, misuse, not_supported, require};
@@ -49,7 +49,10 @@ impl Cuda {
         match (end, lock(&self.addresses).find(address)) {
             (End::Host(_), _) if address >= FIRST_DEVICE_ADDRESS => refuse("host memory"),
             (End::Host(_), Some(found)) => found.span(address, len).map(Place::Pinned),
-            (_, Some(found)) if found.is_on_host() => found.span(address, len).map(Place::Pinned),
+            // A blocking call finishes with managed memory too (C23, C24).
+            (_, Some(found)) if found.is_on_host() || found.origin == Origin::Managed => {
+                found.span(address, len).map(Place::Pinned)
+            }
             (_, Some(found)) => found.span(address, len).map(Place::Device),
             (End::Host(_) | End::Any(_), None)
                 if address != 0 && address.saturating_add(len) <= FIRST_DEVICE_ADDRESS =>
@@ -60,18 +63,13 @@ impl Cuda {
         }
     }
 
-    /// A graph keeps the address of pageable memory and touches it at each launch (C62), as if it were
-    /// pinned for good.
-    fn pin_if_captured(&self, place: Place, len: usize, stream: Stream) -> Result<Place> {
+    /// A graph keeps the address of pageable memory and touches it at each launch (C62).
+    fn keep_if_captured(&self, place: Place, len: usize, stream: Stream) -> Result<Place> {
         let Place::Pageable(address) = place else { return Ok(place) };
         if self.driver.capture_status(stream)? == CaptureStatus::None {
             return Ok(place);
         }
-        let mode = CaptureMode::Relaxed.exchange();
-        // SAFETY: The program must keep the memory valid until the graph's last launch.
-        let memory = self.driver.register_host("captured", len, unsafe { HostBytes::at(address) });
-        mode.exchange();
-        Ok(Place::Pinned(memory?.into()))
+        Ok(Place::Pinned(self.driver.register_pageable(len, StaleBytes(address)).into()))
     }
 
     pub fn copy(&self, to: End, from: End, len: usize, order: Order) -> Result {
@@ -84,7 +82,7 @@ impl Cuda {
         for (row, (to, from)) in rows.take_while(|_| len > 0).enumerate() {
             let [from, to] = [self.locate(from, len)?, self.locate(to, len)?];
             let [from, to] =
-                [self.pin_if_captured(from, len, stream)?, self.pin_if_captured(to, len, stream)?];
+                [self.keep_if_captured(from, len, stream)?, self.keep_if_captured(to, len, stream)?];
             match (from, to) {
                 (Place::Device(from), Place::Device(to)) => driver.copy(stream, from, to)?,
                 (Place::Device(from) | Place::Pinned(from), Place::Device(to) | Place::Pinned(to)) => {
@@ -93,20 +91,20 @@ impl Cuda {
                 }
                 (Place::Pageable(from), Place::Device(span) | Place::Pinned(span)) => {
                     if may_wait && row == 0 {
-                        driver.sync_stream(stream)?;
+                        self.sync_stream(stream)?;
                     }
                     // SAFETY: The program vouches for `len` bytes there, during the call.
                     let from = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(from), len) };
-                    driver.upload(stream, from, span)?;
+                    driver.upload_in(stream, from, span, may_wait)?;
                     waits = matches!(to, Place::Pinned(_));
                 }
                 (Place::Device(from) | Place::Pinned(from), Place::Pageable(to)) => {
                     // SAFETY: As above, and the driver only writes them.
                     let to = unsafe { slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(to), len) };
-                    driver.download(stream, from, to)?;
+                    self.download(from, to, order)?;
                 }
                 (Place::Pageable(from), Place::Pageable(to)) => {
-                    driver.sync_stream(stream)?;
+                    self.sync_stream(stream)?;
                     // SAFETY: As above, for both.
                     unsafe {
                         ptr::copy::<u8>(
@@ -118,16 +116,16 @@ impl Cuda {
                 }
             }
         }
-        if waits { Ok(driver.sync_stream(stream)?) } else { Ok(()) }
+        if waits { self.sync_stream(stream) } else { Ok(()) }
     }
 
     /// C31: it follows the earlier work of both devices, and precedes their later work.
     pub fn copy_between(&self, contexts: [Handle; 2], copy: impl FnOnce(Order) -> Result) -> Result {
         let (order, devices) =
             (self.blocking()?, [self.context(contexts[0])?.device, self.context(contexts[1])?.device]);
-        devices.into_iter().try_for_each(|device| self.driver.sync_device(device))?;
+        devices.into_iter().try_for_each(|device| self.sync_device(device))?;
         copy(order)?;
-        Ok(self.driver.sync_stream(order.stream)?)
+        self.sync_stream(order.stream)
     }
 
     pub fn copy_box(
@@ -180,7 +178,7 @@ impl Cuda {
             }
         }
         let waits = order.may_wait && matches!(whole, Place::Pinned(_));
-        if waits { Ok(self.driver.sync_stream(order.stream)?) } else { Ok(()) }
+        if waits { self.sync_stream(order.stream) } else { Ok(()) }
     }
 }
 

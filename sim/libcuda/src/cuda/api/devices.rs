@@ -45,8 +45,8 @@ impl Cuda {
             81 | 97 => MOST_SHARED_BYTES,
             106 => BLOCKS_PER_MULTIPROCESSOR,
             // Overlap, mapped host memory, concurrent kernels, unified addressing, priorities, managed
-            // memory and its concurrent use, registered memory, cooperative launches, and pools.
-            15 | 19 | 31 | 41 | 78 | 83 | 89 | 91 | 95 | 99 | 115 => 1,
+            // memory and its concurrent use, registered memory, cooperative launches, pools, and stream memory operations.
+            15 | 19 | 31 | 41 | 78 | 83 | 89 | 91 | 92..=95 | 99 | 115 | 122 | 123 => 1,
             _ => 0,
         })
     }

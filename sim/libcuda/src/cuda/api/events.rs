@@ -59,8 +59,4 @@ impl Cuda {
             self.driver.wait(stream, event)
         }?)
     }
-
-    pub fn elapsed_ms(&self, start: Handle, end: Handle) -> Result<f32> {
-        Ok((self.driver.elapsed(self.event(start)?, self.event(end)?)?.as_secs_f64() * 1e3) as f32)
-    }
 }

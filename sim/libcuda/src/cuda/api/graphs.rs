@@ -34,14 +34,6 @@ pub fn refuse_nodes(outputs: &[Out<usize>]) -> Result {
 }
 
 impl Cuda {
-    /// For a call that cannot be captured. A query is forbidden in the same way, and ruins the capture too.
-    pub fn refuse_in_capture(&self, stream: driver::Stream) -> Result {
-        if self.driver.capture_status(stream)? != CaptureStatus::None {
-            self.driver.query_stream(stream)?;
-        }
-        Ok(())
-    }
-
     pub fn begin_capture(&self, stream: Handle, mode: u32) -> Result {
         Ok(self.driver.begin_capture(self.stream(stream)?.inner, capture_mode(mode)?)?)
     }

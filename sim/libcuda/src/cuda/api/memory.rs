@@ -2,20 +2,23 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tidelock_sim::driver::{self, CaptureStatus, Memory};
 
 use crate::cuda::abi::{Address, Handle, Out};
 use crate::cuda::addresses::{Allocation, FIRST_DEVICE_ADDRESS, Origin};
 use crate::cuda::host::{HostBytes, Mapping};
-use crate::cuda::lock;
+use crate::cuda::journal::JOURNAL;
 use crate::cuda::objects::Context;
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{self, INVALID_VALUE, Result, answer, misuse, not_supported, require};
+use crate::cuda::{lock, pages};
 
 /// What `cuMemFree` and `cuMemFreeAsync` accept.
 pub const DEVICE_ORIGINS: &[Origin] = &[Origin::Device, Origin::Pool, Origin::Graph, Origin::Managed];
 const PITCH_ALIGNMENT: usize = 512;
+const REGISTER_READ_ONLY: u32 = 8;
 
 fn allocation(context: &Context, origin: Origin, base: Address, len: usize, memory: Memory) -> Allocation {
     let (context, device) = (context.handle, context.device);
@@ -38,7 +41,19 @@ impl Cuda {
 
     pub fn alloc(&self, origin: Origin, name: &str, len: usize) -> Result<Address> {
         let context = self.current()?;
-        self.place_on_device(&context, origin, len, self.driver.alloc(context.device, name, len)?)
+        let memory = self.driver.alloc(context.device, name, len)?;
+        if self.devices.len() > 1 && origin == Origin::Device {
+            self.driver.set_owner(memory, context.device);
+        }
+        self.place_on_device(&context, origin, len, memory)
+    }
+
+    /// `is_own` memory is the library's, and has its pages to itself.
+    fn watch(&self, base: Address, len: usize, memory: Memory, is_own: bool) {
+        if self.may_watch {
+            self.watches.store(true, Ordering::Relaxed);
+            pages::with(|pages| pages.watch(base..base + len, memory, is_own));
+        }
     }
 
     pub fn alloc_pitched(&self, pitch: Out<usize>, width: usize, height: usize) -> Result<Address> {
@@ -67,6 +82,7 @@ impl Cuda {
         let (base, name) = (mapping.address, if origin == Origin::Pinned { "pinned" } else { "managed" });
         // SAFETY: The mapping lasts until after the driver has freed the memory.
         let memory = self.driver.register_host(name, len, unsafe { HostBytes::at(base) })?;
+        self.watch(base, len, memory, true);
         let mapping = Some(Arc::new(mapping));
         lock(&self.addresses).insert(Allocation {
             flags,
@@ -87,6 +103,9 @@ impl Cuda {
         }
         // SAFETY: The program must keep registered memory valid until it unregisters it.
         let memory = self.driver.register_host("registered", len, unsafe { HostBytes::at(base) })?;
+        if flags & REGISTER_READ_ONLY == 0 {
+            self.watch(base, len, memory, false);
+        }
         lock(&self.addresses)
             .insert(Allocation { flags, ..allocation(&context, Origin::Registered, base, len, memory) });
         Ok(())
@@ -110,6 +129,14 @@ impl Cuda {
             };
             misuse(unknown, format!("{base:#x} is not the start of an allocation that this call releases"))
         })?;
+        // C35 holds for these, but never for stream-ordered memory (C34).
+        if JOURNAL.is_recording()
+            && stream.is_none()
+            && !matches!(allocation.origin, Origin::Pool | Origin::Graph)
+        {
+            let is_on = |&device: &u32| device == allocation.device || allocation.origin != Origin::Device;
+            (0..self.devices.len() as u32).filter(is_on).try_for_each(|device| self.driver.drain(device))?;
+        }
         self.release(&allocation, stream.map(|stream| stream.inner))
     }
 
@@ -122,6 +149,7 @@ impl Cuda {
             true => misuse(INVALID_VALUE, "the memory was freed already"),
             false => error.into(),
         })?;
+        pages::with(|pages| pages.forget(allocation.base));
         lock(&self.addresses).retire(allocation.base);
         Ok(())
     }

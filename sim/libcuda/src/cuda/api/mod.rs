@@ -13,3 +13,5 @@ pub mod nodes;
 pub mod pools;
 pub mod streams;
 pub mod testing;
+pub mod values;
+pub mod waits;

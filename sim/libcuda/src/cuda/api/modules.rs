@@ -66,9 +66,13 @@ impl Cuda {
         variables.insert(name, address);
         let variable = self.allocation_at(address)?;
         let loader = self.driver.stream(variable.device, "loader")?;
-        let cleared =
-            self.driver.fill(loader, variable.memory, &[0]).and_then(|()| self.driver.sync_stream(loader));
-        self.driver.destroy_stream(loader).and(cleared)?;
+        let cleared = self
+            .driver
+            .fill(loader, variable.memory, &[0])
+            .map_err(Into::into)
+            .and_then(|()| self.sync_stream(loader));
+        self.driver.destroy_stream(loader)?;
+        cleared?;
         Ok((address, len))
     }
 }

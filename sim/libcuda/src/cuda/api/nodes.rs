@@ -8,6 +8,7 @@ use tidelock_sim::driver::{self, CaptureMode, Stream};
 
 use super::copies::Order;
 use crate::cuda::abi::Handle;
+use crate::cuda::journal::ORIGIN;
 use crate::cuda::lock;
 use crate::cuda::objects::{Captured, Graph, Node, Work, new_handle};
 use crate::cuda::process::Cuda;
@@ -68,6 +69,7 @@ impl Scaffold<'_> {
         let mut tails = HashMap::new();
         for &index in order {
             let Node { work, after, .. } = &nodes[index];
+            ORIGIN.set(nodes[index].origin);
             let continued = after.iter().find_map(|earlier| tails.remove_entry(earlier));
             let stream = continued.map_or_else(|| self.stream(), |(_, stream)| Ok(stream))?;
             let others = after.iter().filter(|&&earlier| continued.is_none_or(|own| own.0 != earlier));
@@ -115,7 +117,7 @@ impl Cuda {
         self.edit(graph, |nodes| {
             let after = after.iter().map(|&earlier| index_of(nodes, earlier)).collect::<Result<_>>()?;
             let handle = new_handle();
-            nodes.push(Node { handle, work, after });
+            nodes.push(Node { handle, work, origin: ORIGIN.get(), after });
             Ok(handle)
         })
     }
@@ -129,7 +131,7 @@ impl Cuda {
         self.graphs.get(*graph)?;
         let index = index_of(nodes, node)?;
         require(discriminant(&nodes[index].work) == discriminant(&work), "the node is of another kind")?;
-        (nodes[index].work, instance.graph) = (work, None);
+        (nodes[index].work, nodes[index].origin, instance.graph) = (work, ORIGIN.get(), None);
         Ok(())
     }
 
@@ -148,7 +150,8 @@ impl Cuda {
             Scaffold { cuda: self, device: self.current()?.device, streams: Vec::new(), events: Vec::new() };
         let origin = scaffold.stream()?;
         self.driver.begin_capture(origin, CaptureMode::Relaxed)?;
-        let submitted = scaffold.submit(nodes, &order, origin);
+        let (call, submitted) = (ORIGIN.get(), scaffold.submit(nodes, &order, origin));
+        ORIGIN.set(call);
         let graph = self.finish_capture(origin);
         submitted.and(graph)
     }

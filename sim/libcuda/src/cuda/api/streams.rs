@@ -8,7 +8,7 @@ use crate::cuda::entry::PER_THREAD;
 use crate::cuda::lock;
 use crate::cuda::objects::{Stream, new_handle};
 use crate::cuda::process::Cuda;
-use crate::cuda::status::{NOT_READY, Result, answer, require};
+use crate::cuda::status::{Result, require};
 
 const LEGACY: Handle = 1;
 const THREAD_DEFAULT: Handle = 2;
@@ -17,10 +17,6 @@ pub const GREATEST_PRIORITY: i32 = -5;
 
 thread_local! {
     static THREAD: Cell<Handle> = const { Cell::new(0) };
-}
-
-pub fn finished(done: bool) -> Result {
-    if done { Ok(()) } else { Err(answer(NOT_READY)) }
 }
 
 impl Cuda {

@@ -92,7 +92,7 @@ calls! { |cuda|
         cuda.context(target).and(cuda.context(source))?;
         // Real drivers are reported to refuse this in a capture; the documentation does not say.
         if cuda.strict {
-            cuda.refuse_in_capture(cuda.on(stream)?.stream)?;
+            cuda.driver.check_not_captured(cuda.on(stream)?.stream, "a copy between devices")?;
         }
         cuda.copy(Device(to), Device(from), len, cuda.on(stream)?)
     };

@@ -54,9 +54,8 @@ calls! { |cuda|
     cuCtxGetId(context: Handle, out: Out<usize>) = out.set(cuda.context_or_current(context)?.handle);
     cuCtxGetApiVersion(context: Handle, out: Out<u32>) =
         cuda.current_device(context).and_then(|_| out.set(3020));
-    cuCtxSynchronize() = Ok(cuda.driver.sync_device(cuda.current()?.device)?);
-    cuCtxSynchronize_v2(context: Handle) =
-        Ok(cuda.driver.sync_device(cuda.context_or_current(context)?.device)?);
+    cuCtxSynchronize() = cuda.sync_device(cuda.current()?.device);
+    cuCtxSynchronize_v2(context: Handle) = cuda.sync_device(cuda.context_or_current(context)?.device);
     cuCtxGetFlags(out: Out<u32>) = out.set(lock(&cuda.current()?.state).flags);
     cuCtxSetFlags(flags: u32) = cuda.current().map(|context| lock(&context.state).flags = flags);
     cuCtxGetCacheConfig(out: Out<u32>) = out.set(lock(&cuda.current()?.state).cache_config);

@@ -1,11 +1,10 @@
 //! Streams, events, launches, callbacks and graphs.
 
 use crate::cuda::abi::{
-    Copy3d, Handle, HostCall, HostFunction, In, KernelCall, LaunchConfig, Memset, Out, Shape, StreamCallback,
-    UserData,
+    Address, Copy3d, Handle, HostCall, HostFunction, In, KernelCall, LaunchConfig, MemoryOperation, Memset,
+    Out, Shape, StreamCallback, UserData,
 };
 use crate::cuda::api::graphs;
-use crate::cuda::api::streams::finished;
 use crate::cuda::objects::Work;
 
 calls! { |cuda|
@@ -13,8 +12,8 @@ calls! { |cuda|
     cuStreamCreateWithPriority(out: Out<Handle>, flags: u32, priority: i32) =
         out.make(|| cuda.create_stream(flags, priority));
     cuStreamDestroy_v2 | cuStreamDestroy(stream: Handle) = cuda.destroy_stream(stream);
-    cuStreamSynchronize["_ptsz"](stream: Handle) = Ok(cuda.driver.sync_stream(cuda.stream(stream)?.inner)?);
-    cuStreamQuery["_ptsz"](stream: Handle) = finished(cuda.driver.query_stream(cuda.stream(stream)?.inner)?);
+    cuStreamSynchronize["_ptsz"](stream: Handle) = cuda.sync_stream(cuda.stream(stream)?.inner);
+    cuStreamQuery["_ptsz"](stream: Handle) = cuda.query_stream(stream);
     cuStreamWaitEvent["_ptsz"](stream: Handle, event: Handle, flags: u32) = cuda.wait(stream, event, flags);
     cuStreamGetCtx["_ptsz"](stream: Handle, out: Out<Handle>) =
         out.set(cuda.live_stream(stream)?.context.handle);
@@ -27,13 +26,34 @@ calls! { |cuda|
     cuStreamGetFlags["_ptsz"](stream: Handle, out: Out<u32>) = out.set(cuda.live_stream(stream)?.flags);
     cuStreamGetPriority["_ptsz"](stream: Handle, out: Out<i32>) = out.set(cuda.live_stream(stream)?.priority);
 
+    cuStreamWriteValue32["_ptsz"](stream: Handle, flag: Address, value: u32, flags: u32) =
+        cuda.write_value(stream, flag, 4, value.into());
+    cuStreamWaitValue32["_ptsz"](stream: Handle, flag: Address, value: u32, flags: u32) =
+        cuda.wait_value(stream, flag, 4, value.into(), flags);
+    cuStreamWriteValue64["_ptsz"](stream: Handle, flag: Address, value: u64, flags: u32) =
+        cuda.write_value(stream, flag, 8, value);
+    cuStreamWaitValue64["_ptsz"](stream: Handle, flag: Address, value: u64, flags: u32) =
+        cuda.wait_value(stream, flag, 8, value, flags);
+    cuStreamBatchMemOp["_ptsz"](stream: Handle, count: u32, operations: In<MemoryOperation>) =
+        cuda.run_batch(stream, &operations.first(count as usize)?);
+    cuStreamWriteValue32_v2["_ptsz"](stream: Handle, flag: Address, value: u32, flags: u32) =
+        cuda.write_value(stream, flag, 4, value.into());
+    cuStreamWaitValue32_v2["_ptsz"](stream: Handle, flag: Address, value: u32, flags: u32) =
+        cuda.wait_value(stream, flag, 4, value.into(), flags);
+    cuStreamWriteValue64_v2["_ptsz"](stream: Handle, flag: Address, value: u64, flags: u32) =
+        cuda.write_value(stream, flag, 8, value);
+    cuStreamWaitValue64_v2["_ptsz"](stream: Handle, flag: Address, value: u64, flags: u32) =
+        cuda.wait_value(stream, flag, 8, value, flags);
+    cuStreamBatchMemOp_v2["_ptsz"](stream: Handle, count: u32, operations: In<MemoryOperation>) =
+        cuda.run_batch(stream, &operations.first(count as usize)?);
+
     cuEventCreate(out: Out<Handle>, flags: u32) = out.make(|| cuda.create_event(flags));
     cuEventDestroy_v2 | cuEventDestroy(event: Handle) = cuda.destroy_event(event);
     cuEventRecord["_ptsz"](event: Handle, stream: Handle) = cuda.record(event, stream, 0);
     cuEventRecordWithFlags["_ptsz"](event: Handle, stream: Handle, flags: u32) =
         cuda.record(event, stream, flags);
-    cuEventQuery(event: Handle) = finished(cuda.driver.query(cuda.event(event)?)?);
-    cuEventSynchronize(event: Handle) = Ok(cuda.driver.sync(cuda.event(event)?)?);
+    cuEventQuery(event: Handle) = cuda.query_event(event);
+    cuEventSynchronize(event: Handle) = cuda.sync_event(event);
     cuEventElapsedTime_v2 | cuEventElapsedTime(out: Out<f32>, start: Handle, end: Handle) =
         out.set(cuda.elapsed_ms(start, end)?);
 

@@ -52,5 +52,7 @@ pub struct Node {
     /// They rise in the order of a graph's nodes.
     pub handle: Handle,
     pub work: Work,
+    /// Where the call that added it, or last changed it, came from.
+    pub origin: u32,
     pub after: Vec<usize>,
 }
