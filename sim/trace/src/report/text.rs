@@ -35,7 +35,10 @@ pub fn quoting_program(out: &mut dyn Write, sheet: &Sheet<'_>, text: &str) -> io
 /// The same for a recorded run, with the user's own lines quoted where their files can be read.
 pub fn quoting_sources(out: &mut dyn Write, sheet: &Sheet<'_>) -> io::Result<()> {
     let mut files = HashMap::new();
-    write(out, sheet, |entry| {
+    // In a run, the order of the lines means little to the reader.
+    let mut sheet = sheet.clone();
+    sheet.entries.sort_by_key(|entry| !entry.is_error());
+    write(out, &sheet, |entry| {
         let (mut group, locations) = (title(entry), entry.locations(sheet.name));
         for (index, (location, label)) in locations.iter().zip(entry.labels()).enumerate().take(QUOTED) {
             let quoted = location.source.as_ref().and_then(|(file, line)| {

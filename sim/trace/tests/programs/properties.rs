@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use tidelock_trace::program::{Program, Programs};
+use tidelock_trace::checker::{Finding, Report};
+use tidelock_trace::program::{Program, Programs, Statement};
 
 use crate::agreement::{assert_errors_agree, assert_redundant_waits_can_go, redundant};
 use crate::model::Model;
@@ -31,6 +32,24 @@ proptest! {
     #[test]
     fn the_checker_agrees_with_reachability(program in programs()) {
         assert_errors_agree(&program);
+    }
+
+    #[test]
+    fn threads_that_tell_each_other_everything_are_one_host(
+        program in Programs::hand_synchronised().loops(false).timelines(false).strategy(),
+        turns in any::<u64>(),
+    ) {
+        let mut names = program.names().clone();
+        let [second, idle] = ["second", "idle"].map(|name| Some(names.intern(name)));
+        let mut lines = vec![Statement::Thread(idle)];
+        for (index, statement) in program.statements().iter().enumerate() {
+            let (own, other) = if turns >> (index % 64) & 1 == 0 { (None, second) } else { (second, None) };
+            lines.extend([Statement::Thread(own), statement.clone(), Statement::Notify(other)]);
+        }
+        let report = Program::new(names, lines).check().unwrap();
+        prop_assert!(report.findings().iter().all(|finding| finding.kind().name() != "unseen-sync"));
+        let kinds = |report: &Report| report.errors().map(Finding::kind).collect::<BTreeSet<_>>();
+        prop_assert_eq!(kinds(&report), kinds(&program.check().unwrap()));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Imports in the core point one way, as docs/architecture.md draws them.
+//! Imports in the core and in the simulated driver point one way, as docs/architecture.md draws them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -40,9 +40,19 @@ fn no_layer_names_one_that_it_may_not_use() {
 
 #[test]
 fn the_runtimes_files_import_each_other_in_no_cycle() {
+    assert_no_cycle("runtime", ["submit", "issue"]);
+}
+
+#[test]
+fn nor_do_the_simulated_drivers() {
+    assert_no_cycle("../../sim/src/driver", ["state", "objects"]);
+}
+
+/// The first of `example` imports the second.
+fn assert_no_cycle(folder: &str, example: [&str; 2]) {
     let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
     for (path, code) in
-        sources("runtime").into_iter().filter(|(path, _)| path.parent().unwrap().ends_with("runtime"))
+        sources(folder).into_iter().filter(|(path, _)| path.parent().unwrap().ends_with(folder))
     {
         let statements = code.split(';').filter_map(|statement| statement.trim().strip_prefix("use super::"));
         let names = statements.flat_map(|list| match list.strip_prefix('{') {
@@ -51,7 +61,7 @@ fn the_runtimes_files_import_each_other_in_no_cycle() {
         });
         imports.insert(path.file_stem().unwrap().to_string_lossy().into(), names.map(String::from).collect());
     }
-    assert!(imports["submit"].contains("issue"));
+    assert!(imports[example[0]].contains(example[1]));
     while let Some(leaf) =
         imports.iter().find(|(_, used)| used.iter().all(|name| !imports.contains_key(name)))
     {
