@@ -47,9 +47,13 @@ pub enum Topic {
     Unwatched,
     /// The library ended the process, since no thread could go on.
     Deadlocked,
+    /// A thread was still held in a wait when the process ended.
+    Held,
+    /// Host memory is watched by protecting its pages.
+    Protected,
 }
 
-const TOPICS: [Topic; 8] = [
+const TOPICS: [Topic; 10] = [
     Topic::Unsupported,
     Topic::Refused,
     Topic::Analysed,
@@ -58,6 +62,8 @@ const TOPICS: [Topic; 8] = [
     Topic::Forked,
     Topic::Unwatched,
     Topic::Deadlocked,
+    Topic::Held,
+    Topic::Protected,
 ];
 
 /// Something that a `.tide` program cannot say.

@@ -128,6 +128,22 @@ impl Summary {
         }
         self.list(out, Topic::Unanalysed, "kernels with lifetime checks only, for some or all arguments")?;
         self.list(out, Topic::Unwatched, "host memory that was not watched")?;
+        if let held @ 1.. = self.total(Topic::Held) {
+            writeln!(
+                out,
+                "warning: the program ended with {} still in a wait, whose later work is unchecked",
+                count(held, "thread")
+            )?;
+        }
+        if self.ending.failure().is_some()
+            && self.total(Topic::Protected) > 0
+            && self.total(Topic::Deadlocked) == 0
+        {
+            writeln!(
+                out,
+                "note: pinned and managed memory is protected while in use; if the program failed for that, try --ignore-host-memory"
+            )?;
+        }
         if self.runs > 1 || self.seed != 0 {
             writeln!(
                 out,
@@ -173,6 +189,7 @@ impl Summary {
         report["unanalysed_launches"] = json!(self.total(Topic::Unanalysed));
         report["unanalysed"] = list(Topic::Unanalysed);
         report["unwatched"] = list(Topic::Unwatched);
+        report["threads_cut_short"] = json!(self.total(Topic::Held));
         report["unchecked"] = json!(self.gaps());
         report["seed"] = json!(self.seed);
         report["runs"] = json!(self.runs);

@@ -112,12 +112,20 @@ fn other_seeds_reach_other_branches_and_can_be_replayed() {
 
 #[test]
 fn a_wait_or_a_callback_orders_nothing_for_a_thread_that_does_not_depend_on_it() {
-    let racy =
-        ["nothing", "sleep", "polling-watchdog", "other-wait", "late-worker", "callback", "callback-sleep"];
+    let racy = [
+        "nothing",
+        "sleep",
+        "polling-watchdog",
+        "other-wait",
+        "child",
+        "late-worker",
+        "callback",
+        "callback-sleep",
+    ];
     assert_verdicts("threads", &racy.map(|form| (form, "race", 1)));
     assert_verdicts(
         "threads",
-        &["join", "join-late", "semaphore", "sleep-semaphore", "callback-semaphore", "workers"]
+        &["join", "join-late", "timed", "semaphore", "sleep-semaphore", "callback-semaphore", "workers"]
             .map(|form| (form, "", 0)),
     );
     let accesses = &run("threads", "late-worker", &["--json"]).json()["findings"][0]["accesses"];
@@ -130,8 +138,11 @@ fn a_longer_sleep_changes_no_verdict() {
 }
 
 #[test]
-fn what_rests_on_spinning_is_a_warning() {
-    assert_verdicts("threads", &[("spin", "unseen-sync", 0), ("callback-spin", "unseen-sync", 0)]);
+fn what_rests_on_spinning_or_a_timeout_is_a_warning() {
+    assert_verdicts(
+        "threads",
+        &[("spin", "unseen-sync", 0), ("callback-spin", "unseen-sync", 0), ("times-out", "unseen-sync", 0)],
+    );
 }
 
 #[test]
@@ -159,6 +170,7 @@ fn the_hosts_own_accesses_race_with_unfinished_work() {
         "read-source",
         "read-synced",
         "neighbours",
+        "ring",
         "file",
         "managed-blocking",
         "callback-ordered",
@@ -229,7 +241,8 @@ fn a_script_is_named_by_its_own_lines() {
 
 #[test]
 fn a_wait_is_needless_only_if_its_line_always_is() {
-    let needed = ["helper-sometimes-needed", "wait-for-the-host", "sync-needed", "sync-for-the-host"];
+    let needed =
+        ["helper-sometimes-needed", "wait-for-the-host", "sync-needed", "sync-for-the-host", "indirect"];
     assert_verdicts("reports", &needed.map(|form| (form, "", 0)));
     assert_verdicts(
         "reports",

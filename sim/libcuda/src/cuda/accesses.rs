@@ -92,8 +92,12 @@ impl Cuda {
             let span = allocation.span(*address as Address, *len)?;
             task = if *writes { task.writes(span) } else { task.reads(span) };
         }
+        // A use also tells the checker that the launch may touch more than it shows.
+        let mut shows_all = gap.is_none() && !function.has_variables();
         for (address, allocation) in &pointers {
-            if accesses.iter().all(|(_, touched)| touched.base != allocation.base) {
+            if !std::mem::replace(&mut shows_all, true)
+                || accesses.iter().all(|(_, touched)| touched.base != allocation.base)
+            {
                 task = task.uses(allocation.span(*address, 1)?);
             }
         }
@@ -160,7 +164,7 @@ impl Cuda {
             accesses.iter().for_each(|(_, allocation)| _ = untouched.remove(&allocation.base));
         }
         let gap = "a pointer is used in a call, atomically, or at an address that depends on data";
-        (accesses, (has_unknowns && !untouched.is_empty()).then_some(gap))
+        (accesses, has_unknowns.then_some(gap))
     }
 }
 

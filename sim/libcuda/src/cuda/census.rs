@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::Duration;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 /// The kernel's number for a thread.
 pub type Tid = i32;
@@ -15,9 +16,11 @@ pub fn this_thread() -> Tid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Running,
-    /// Only time has to pass.
+    /// Only time has to pass, or a child process to end.
     Sleeping,
-    /// It waits for another thread, with a timeout, or for something outside the process.
+    /// It waits for another thread, but no longer than this.
+    Timed(Instant),
+    /// It waits for a file, a socket or a signal.
     Blocked,
     /// Nothing but another thread can wake it.
     Stuck,
@@ -38,20 +41,53 @@ pub fn activity(thread: Tid) -> Option<Activity> {
     let call = read(thread, "syscall").unwrap_or_default();
     let mut words = call.split_whitespace();
     let number = words.next().and_then(|word| word.parse::<libc::c_long>().ok());
-    let is_null: Vec<_> = words.map(|word| word == "0x0").collect();
-    if number == Some(libc::SYS_futex) {
-        return Some(if is_null.get(3) == Some(&true) { Activity::Stuck } else { Activity::Blocked });
+    let arguments: Vec<_> =
+        words.flat_map(|word| u64::from_str_radix(word.trim_start_matches("0x"), 16)).collect();
+    if let (Some(libc::SYS_futex), &[_, operation, _, timeout, ..]) = (number, &arguments[..]) {
+        let timed =
+            || Activity::Timed(Instant::now() + time_left(operation as i32, timeout).unwrap_or_default());
+        return Some(if timeout == 0 { Activity::Stuck } else { timed() });
     }
+    let is_null = |index: usize| arguments.get(index) == Some(&0);
     let status = read(thread, "stat")?;
     Some(match (status.rsplit_once(") ")?.1.as_bytes().first()?, number) {
         (b'Z' | b'X', _) => return None,
         // A kernel that does not name the call leaves the thread's fate to our patience.
         (b'S', None) if call.is_empty() => Activity::Sleeping,
-        (b'S', Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep)) => Activity::Sleeping,
-        (b'S', Some(libc::SYS_pselect6)) if is_null.first() == Some(&true) => Activity::Sleeping,
+        (
+            b'S',
+            Some(libc::SYS_nanosleep | libc::SYS_clock_nanosleep | libc::SYS_wait4 | libc::SYS_waitid),
+        ) => Activity::Sleeping,
+        (b'S', Some(libc::SYS_pselect6)) if is_null(0) => Activity::Sleeping,
+        (b'S', Some(libc::SYS_ppoll)) if is_null(1) => Activity::Sleeping,
+        #[cfg(target_arch = "x86_64")]
+        (b'S', Some(libc::SYS_poll)) if is_null(1) => Activity::Sleeping,
         (b'S', Some(0..)) => Activity::Blocked,
         _ => Activity::Running,
     })
+}
+
+/// What is left of a futex wait whose deadline is at `address`. A timeout that is relative does not say.
+fn time_left(operation: i32, address: u64) -> Option<Duration> {
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    (operation & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT_BITSET).then_some(())?;
+    let mut words = [[0; 8]; 2];
+    fs::File::open("/proc/self/mem").ok()?.read_exact_at(words.as_flattened_mut(), address).ok()?;
+    let [seconds, nanoseconds] = words.map(u64::from_ne_bytes);
+    let deadline = Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanoseconds));
+    let clock = if operation & libc::FUTEX_CLOCK_REALTIME == 0 {
+        libc::CLOCK_MONOTONIC
+    } else {
+        libc::CLOCK_REALTIME
+    };
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: The pointer is to a local.
+    unsafe { libc::clock_gettime(clock, &mut now) };
+    Some(
+        deadline
+            .saturating_sub(Duration::new(now.tv_sec.try_into().ok()?, now.tv_nsec.try_into().ok()?))
+            .min(YEAR),
+    )
 }
 
 /// How long a thread has run, and how often it has been given a processor.

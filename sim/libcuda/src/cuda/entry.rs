@@ -46,6 +46,7 @@ pub fn early(name: &'static str, body: impl FnOnce() -> Result) -> u32 {
     }
     let outer = ORIGIN.replace(origins::here(name));
     turns::set_inside(true);
+    JOURNAL.arrive();
     let status = anytime(name, || check_moment(name).and_then(|()| body()));
     faults::rearm();
     turns::set_inside(false);

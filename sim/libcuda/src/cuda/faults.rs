@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{mem, ptr};
 
 use tidelock_sim::driver::Awaited;
@@ -19,8 +19,10 @@ use super::process::Cuda;
 use super::{lock, origins, pages, turns};
 use crate::protocol::Topic;
 
-/// How many accesses beside a command's bytes a thread is stepped through between two of its driver calls.
-const MOST_STEPS: u32 = 4096;
+/// How many accesses beside a command's bytes a thread is stepped through between two of its driver calls, and how
+/// many once the run has had its fill.
+const MOST_STEPS: [u32; 2] = [4096, 2];
+const FILL: u32 = 1 << 15;
 /// A thread that reads a flag this often is waiting for it.
 const POLLS: u32 = 32;
 
@@ -32,10 +34,11 @@ thread_local! {
 }
 
 const SIGNALS: [i32; 2] = [libc::SIGSEGV, libc::SIGTRAP];
-/// The program's own handlers.
-static BEFORE: Mutex<[Option<libc::sigaction>; 2]> = Mutex::new([None; 2]);
+/// The handlers that have been displaced, the latest last. Each may think that ours came before it.
+static BEFORE: Mutex<[Vec<libc::sigaction>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
+static ALL_STEPS: AtomicU32 = AtomicU32::new(0);
 
-/// Puts the handlers in place, also if the program has since put its own there.
+/// Puts the handlers in place, also if the program has since put its own there, and lets this thread take the signals.
 pub fn install() {
     for (index, signal) in SIGNALS.into_iter().enumerate() {
         // SAFETY: Zeros are a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` asks for.
@@ -44,8 +47,10 @@ pub fn install() {
             (ours.sa_sigaction, ours.sa_flags) = (on_signal as *const () as usize, libc::SA_SIGINFO);
             libc::sigaction(signal, &ours, &mut theirs);
             if theirs.sa_sigaction != ours.sa_sigaction {
-                lock(&BEFORE)[index] = Some(theirs);
+                lock(&BEFORE)[index].push(theirs);
             }
+            libc::sigaddset(&mut ours.sa_mask, signal);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &ours.sa_mask, ptr::null_mut());
         }
     }
 }
@@ -97,22 +102,14 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, raw_context: *m
     if is_ours {
         return;
     }
-    let Some(theirs) = lock(&BEFORE)[usize::from(signal == libc::SIGTRAP)] else { return };
-    // SAFETY: The program's handler gets the arguments that it asked for. With none, the signal does what it would have.
+    // The program's handler takes over until the next driver call, and must not meet a page of ours meanwhile.
+    pages::with(pages::Pages::open_all);
+    let theirs = lock(&BEFORE)[usize::from(signal == libc::SIGTRAP)].pop();
+    // SAFETY: Zeros stand for the default action. A fault happens again on return, and any other signal is sent again.
     unsafe {
-        match theirs.sa_sigaction {
-            libc::SIG_DFL | libc::SIG_IGN => {
-                libc::sigaction(signal, &theirs, ptr::null_mut());
-                libc::raise(signal);
-            }
-            handler if theirs.sa_flags & libc::SA_SIGINFO != 0 => {
-                mem::transmute::<usize, extern "C" fn(i32, *mut libc::siginfo_t, *mut c_void)>(handler)(
-                    signal,
-                    info,
-                    raw_context,
-                );
-            }
-            handler => mem::transmute::<usize, extern "C" fn(i32)>(handler)(signal),
+        libc::sigaction(signal, &theirs.unwrap_or(mem::zeroed()), ptr::null_mut());
+        if signal == libc::SIGTRAP || (*info).si_code <= 0 {
+            libc::raise(signal);
         }
     }
 }
@@ -173,7 +170,11 @@ fn on_fault(address: Address, context: &mut libc::ucontext_t) -> Option<()> {
         }
         None => {
             STEPS.set(STEPS.get().saturating_add(1));
-            let goes_on = STEPS.get() <= MOST_STEPS || pages::with(|pages| pages.has_flag(&page))?;
+            let is_filled = ALL_STEPS
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |all| (all < FILL).then_some(all + 1))
+                .is_err();
+            let goes_on = STEPS.get() <= MOST_STEPS[usize::from(is_filled)]
+                || pages::with(|pages| pages.has_flag(&page))?;
             if !(goes_on && begin_step(address, context)) {
                 JOURNAL.write(Topic::Unwatched, "a page", "the host was busy with other bytes of it");
             }

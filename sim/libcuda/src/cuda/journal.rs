@@ -3,11 +3,12 @@
 //! Each line is written when it happens, so a crash loses nothing.
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
+use std::time::Instant;
 
 use tidelock_sim::program::{Name, Names, Statement};
 
@@ -58,6 +59,8 @@ struct Script {
     current: Option<Tid>,
     /// The threads that the checker knows, and the names that it knows them by.
     threads: HashMap<Tid, Option<Name>>,
+    /// Threads that were in a timed wait, and when that would have ended by itself.
+    timed: BTreeMap<Tid, Instant>,
     names: Names,
     /// The line that declared each piece of pinned memory.
     pinned: HashMap<Name, u32>,
@@ -113,6 +116,12 @@ impl Journal {
 
     /// Makes the next lines those of `thread`.
     fn switch(&self, script: &mut Script, thread: Tid) {
+        // It was woken, so it starts afresh with all that has been waited for.
+        if thread == this_thread()
+            && script.timed.remove(&thread).is_some_and(|deadline| Instant::now() < deadline)
+        {
+            self.retire_in(script, thread);
+        }
         match script.current.replace(thread) {
             None => _ = script.threads.insert(thread, None),
             Some(before) if before == thread && script.threads.contains_key(&thread) => {}
@@ -155,8 +164,15 @@ impl Journal {
     }
 
     /// Comes before a wait that the `lagging` threads will know nothing of. Threads that are not `alive` have ended.
-    pub fn before_wait(&self, lagging: &BTreeSet<Tid>, alive: impl Fn(Tid) -> bool) {
+    pub fn before_wait(
+        &self,
+        lagging: &BTreeSet<Tid>,
+        timed: BTreeMap<Tid, Instant>,
+        alive: impl Fn(Tid) -> bool,
+    ) {
         let script = &mut *lock(&self.script);
+        script.timed.retain(|&thread, _| alive(thread));
+        script.timed.extend(timed);
         for &thread in lagging {
             if !script.threads.contains_key(&thread) {
                 self.switch(script, thread);
@@ -173,6 +189,14 @@ impl Journal {
         for name in others.map(|(_, &name)| name).collect::<BTreeSet<_>>() {
             self.switch(script, own);
             self.about_threads(script, Statement::Notify(name));
+        }
+    }
+
+    /// This thread begins a driver call. If it was woken from a timed wait, that is settled now, before it is held again.
+    pub fn arrive(&self) {
+        let script = &mut *lock(&self.script);
+        if script.timed.contains_key(&this_thread()) {
+            self.switch(script, this_thread());
         }
     }
 

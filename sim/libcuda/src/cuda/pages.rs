@@ -4,7 +4,7 @@
 //! host stays so until its next driver call.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::ptr;
 use std::sync::{LazyLock, Mutex};
@@ -24,6 +24,8 @@ static PAGE: LazyLock<usize> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC
 static PAGES: Mutex<Pages> = Mutex::new(Pages {
     regions: BTreeMap::new(),
     loans: BTreeMap::new(),
+    index: BTreeSet::new(),
+    has_left_edges: false,
     levels: BTreeMap::new(),
     opened: Vec::new(),
     made: 0,
@@ -44,6 +46,9 @@ pub struct Pages {
     regions: BTreeMap<Address, Region>,
     /// Each with the pages that it protects.
     loans: BTreeMap<u64, (Loan, Range<Address>)>,
+    /// The loans by the power of two that their length is below, and then by first byte.
+    index: BTreeSet<(u32, Address, u64)>,
+    has_left_edges: bool,
     /// From each address to the next: how many loans read the pages, and how many write them.
     levels: BTreeMap<Address, [usize; 2]>,
     opened: Vec<Range<Address>>,
@@ -70,6 +75,10 @@ fn within(bytes: &Range<Address>) -> Range<Address> {
 
 fn both(a: &Range<Address>, b: &Range<Address>) -> Range<Address> {
     a.start.max(b.start)..a.end.min(b.end)
+}
+
+fn key(loan: &Loan, number: u64) -> (u32, Address, u64) {
+    (loan.bytes.len().ilog2() + 1, loan.bytes.start, number)
 }
 
 fn protection([readers, writers]: [usize; 2]) -> i32 {
@@ -158,6 +167,16 @@ impl Pages {
             let whole = within(&(loan.bytes.start..end));
             let pages = both(&if whole.is_empty() { around(&loan.bytes) } else { whole }, &region.pages);
             self.count(&pages, loan.writes, 1);
+            if (pages.start > loan.bytes.start || pages.end < loan.bytes.end)
+                && !std::mem::replace(&mut self.has_left_edges, true)
+            {
+                JOURNAL.write(
+                    Topic::Unwatched,
+                    "the ends of some buffers",
+                    "they share their pages with other data",
+                );
+            }
+            self.index.insert(key(&loan, self.made));
             self.loans.insert(self.made, (loan, pages));
         }
         self.made
@@ -165,27 +184,42 @@ impl Pages {
 
     fn end(&mut self, number: u64) {
         if let Some((loan, pages)) = self.loans.remove(&number) {
+            self.index.remove(&key(&loan, number));
             self.count(&pages, loan.writes, -1);
         }
     }
 
-    /// The oldest loan that an access conflicts with, the pages that it protects, and the byte as the driver knows it.
+    /// The loans that touch some bytes.
+    fn touching(&self, bytes: Range<Address>) -> impl Iterator<Item = &(Loan, Range<Address>)> {
+        let longest = self.index.last().map_or(0, |last| last.0);
+        let near = (1..=longest).flat_map(move |power| {
+            self.index.range((power, bytes.start.saturating_sub(1 << power), 0)..(power, bytes.end, 0))
+        });
+        near.map(|key| &self.loans[&key.2]).filter(move |(loan, _)| loan.bytes.end > bytes.start)
+    }
+
+    /// A loan that an access conflicts with, the pages that it protects, and the byte as the driver knows it.
     pub fn conflict(&self, address: Address, writes: bool) -> Option<(Loan, Range<Address>, Span)> {
-        let (loan, pages) =
-            self.loans.values().find(|(loan, _)| loan.bytes.contains(&address) && (writes || loan.writes))?;
+        let (loan, pages) = self.touching(address..address + 1).find(|(loan, _)| writes || loan.writes)?;
         let (base, region) = self.region(address)?;
         let offset = if loan.is_flag { loan.bytes.start } else { address } - base;
         Some((loan.clone(), pages.clone(), region.memory.slice(offset..=offset)))
     }
 
     pub fn has_flag(&self, page: &Range<Address>) -> bool {
-        self.loans.values().any(|(loan, _)| loan.is_flag && page.contains(&loan.bytes.start))
+        self.touching(page.clone()).any(|(loan, _)| loan.is_flag)
     }
 
     /// Lets the host at some watched pages, until [`Self::close`]. Returns whether that could be done.
     pub fn open(&mut self, pages: Range<Address>) -> bool {
         self.opened.push(pages.clone());
         pages.is_empty() || protect(pages, OPEN)
+    }
+
+    pub fn open_all(&mut self) {
+        let all: Vec<_> = self.regions.values().map(|region| region.pages.clone()).collect();
+        all.iter().for_each(|pages| self.set_protected(pages, |_| OPEN));
+        self.opened.extend(all);
     }
 
     /// Protects again those of `pages` that are to be.

@@ -163,6 +163,7 @@ extern "C" fn on_exit() {
         EXITED.store(true, Ordering::SeqCst);
         cuda.driver.exit();
         cuda.note_unexplained_waits();
+        (0..turns::held()).for_each(|_| JOURNAL.write(protocol::Topic::Held, "", ""));
         let lost = cuda.driver.counts().unchecked;
         if lost > 0 {
             JOURNAL.write(protocol::Topic::Lost, "", &format!("{lost} statements could not be recorded"));

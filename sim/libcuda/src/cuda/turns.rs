@@ -3,7 +3,7 @@
 //! A wait, or a callback, is held back until every other thread has gone as far as it can. A thread that is blocked by
 //! then goes on only after the wait, however the program synchronises the two, and so is told what the wait covered. A
 //! thread that would race with the awaited work has done so. A thread that neither blocks nor ends runs out of
-//! patience, and is told nothing.
+//! patience, and is told nothing. One that is blocked with a timeout is told only if it comes back ahead of that.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -87,6 +87,15 @@ pub fn set_inside(is_inside: bool) {
     });
 }
 
+/// How many of the program's threads are held.
+pub fn held() -> usize {
+    lock(&TABLE)
+        .threads
+        .values()
+        .filter(|thread| thread.held.is_some() && thread.role == Role::Caller)
+        .count()
+}
+
 pub fn note_submission() {
     update(|thread| (thread.has_submitted, thread.is_polling) = (true, false));
 }
@@ -163,7 +172,7 @@ impl Hold {
         let (mut lagging, mut is_at_rest) = (BTreeSet::new(), true);
         for (&tid, &activity) in seen {
             let thread = table.threads.entry(tid).or_default();
-            let is_blocked = matches!(activity, Activity::Blocked | Activity::Stuck);
+            let is_blocked = !matches!(activity, Activity::Running | Activity::Sleeping);
             if thread.role == Role::Monitor || (is_blocked && !thread.is_inside && thread.held.is_none()) {
                 continue;
             }
@@ -238,12 +247,23 @@ pub fn take() -> Option<Turn> {
                 let is_alive =
                     |tid: Tid| tid == own || seen.contains_key(&tid) || census::activity(tid).is_some();
                 table.threads.retain(|&tid, _| is_alive(tid));
-                JOURNAL.before_wait(&lagging, is_alive);
+                let timed =
+                    seen.iter().filter(|(tid, _)| !lagging.contains(tid)).filter_map(|(&tid, activity)| {
+                        match *activity {
+                            Activity::Timed(deadline) if table.threads.get(&tid)?.role != Role::Monitor => {
+                                Some((tid, deadline))
+                            }
+                            _ => None,
+                        }
+                    });
+                let timed: BTreeMap<_, _> = timed.collect();
+                let untold = lagging.iter().chain(timed.keys()).copied().collect();
+                JOURNAL.before_wait(&untold, timed, is_alive);
                 hold.end(&mut table, &lagging);
                 if !lagging.is_empty() {
                     hold_at_exit();
                 }
-                return Some(Turn { lagging });
+                return Some(Turn { lagging: untold });
             }
             Some(_) => {}
             None => {

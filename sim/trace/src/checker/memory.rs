@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::clock::{Chain, Clock, Epoch};
-use super::finding::{Access, Cause, Party, Site};
+use super::finding::{Access, Cause, Luck, Party, Site};
 use super::flags::Flag;
 use super::gather::Findings;
 use super::op::{Touch, Who};
@@ -136,11 +136,21 @@ impl Buffer {
         }
     }
 
+    fn birth_luck(&self, step: &Running<'_>) -> Option<Luck> {
+        if let Birth::At(birth) = self.birth { step.order.luck(birth) } else { None }
+    }
+
     pub fn free(&mut self, step: &mut Running<'_>) {
         if let Some(first) = self.freed_by {
             step.findings.add(Cause::SecondFree, self.name, step.who.party(), Some(first.party()));
         } else if !self.exists_for(step) {
-            step.findings.add(Cause::FreeBeforeAlloc, self.name, step.who.party(), Some(self.maker.party()));
+            step.findings.add_pair(
+                Cause::FreeBeforeAlloc,
+                self.birth_luck(step),
+                self.name,
+                step.who.party(),
+                self.maker.party(),
+            );
         }
         for Uses { chain, recent: uses, .. } in std::mem::take(&mut self.uses) {
             let reach = step.order.reach(step.clock, chain);
@@ -160,7 +170,7 @@ impl Buffer {
 
     pub fn touch(&mut self, touch: Touch, step: &mut Running<'_>) {
         if !self.exists_for(step) {
-            let luck = if let Birth::At(birth) = self.birth { step.order.luck(birth) } else { None };
+            let luck = self.birth_luck(step);
             step.findings.add_pair(
                 Cause::UseBeforeAlloc,
                 luck,

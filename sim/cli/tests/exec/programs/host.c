@@ -1,3 +1,4 @@
+#include <signal.h>
 #include <sys/mman.h>
 
 #include "cuda.h"
@@ -5,6 +6,14 @@
 static volatile char *staging;
 
 static void refill(void *unused) { staging[0]++; }
+
+static struct sigaction earlier;
+
+// As crash reporters do, it hands the signal back to whoever had it.
+static void report(int signal) {
+    sigaction(signal, &earlier, NULL);
+    raise(signal);
+}
 
 static void run(void) {
     staging = PINNED(2 * SIZE);
@@ -57,7 +66,14 @@ static void run(void) {
         if (is("graph-pageable")) munmap((void *)source, SIZE);
         OK(cuGraphLaunch, MAKE(cuGraphInstantiateWithFlags, graph, (word)0), a);
         staging[0] = 2;
+    } else if (is("ring")) {
+        for (int slot = 0; slot < 2 * SIZE / 16; slot++) {
+            for (int byte = 0; byte < 16; byte++) staging[16 * slot + byte] = 1;
+            COPY(a, x, staging + 16 * slot, 16);
+        }
     } else if (is("crash")) {
+        COPY(a, x, staging, SIZE);
+        sigaction(SIGSEGV, &(struct sigaction){.sa_handler = report, .sa_flags = SA_NODEFER}, &earlier);
         COPY(a, x, staging, SIZE);
         *(volatile char *)8 = 1;
     }

@@ -3,7 +3,9 @@
 #include "cuda.h"
 
 static const char PTX[] = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry clear(.param .u64 p) {\n"
-                          ".reg .b64 %p; ld.param.u64 %p, [p]; st.global.u32 [%p], 0; ret; }";
+                          ".reg .b64 %p; ld.param.u64 %p, [p]; st.global.u32 [%p], 0; ret; }\n"
+                          ".visible .entry chase(.param .u64 p) {\n"
+                          ".reg .b64 %p; ld.param.u64 %p, [p]; ld.global.u64 %p, [%p]; st.global.u32 [%p], 0; ret; }";
 
 static void follow(word later, word earlier) { WAIT(later, RECORD(earlier)); }
 
@@ -68,6 +70,11 @@ static void run(void) {
         if (is("sync-for-the-host")) COPY(a, result, x, 8);
         FINISH(); // device-wide
         FILL(b, is("sync-needed") ? x : y, 2);
+    } else if (is("indirect")) {
+        word kernel = MAKE(cuModuleGetFunction, MAKE(cuModuleLoadData, PTX), "chase"), *first[] = {&x}, *second[] = {&y};
+        OK(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, a, first, NULL);
+        SYNC(a);
+        OK(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, b, second, NULL);
     } else if (is("refused")) {
         CALL(cuMemsetD8Async, x, 0, (word)2 * SIZE, a);
     } else if (is("unsupported")) {

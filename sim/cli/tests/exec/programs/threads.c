@@ -70,6 +70,10 @@ static void run(void) {
     if (strstr(form, "spin")) while (!flag) {}
     if (strstr(form, "sleep") || is("polling-watchdog")) usleep(100000);
     if (strstr(form, "long")) usleep(1500000);
+    struct timespec deadline = {time(NULL) + (is("times-out") ? 1 : 50)};
+    sem_t never;
+    if (is("times-out") || is("timed")) sem_init(&never, 0, 0), sem_timedwait(is("timed") ? &told : &never, &deadline);
+    if (is("child")) CHECK(system("sleep 0.05") == 0);
     if (is("other-wait")) SYNC(b);
     FILL(b, x, 2);
     FINISH();

@@ -1,6 +1,7 @@
 //! Host functions and stream callbacks, which one thread of the library's runs in turn (C14 to C20).
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -24,6 +25,8 @@ thread_local! {
     static TURN: RefCell<Option<Turn>> = const { RefCell::new(None) };
 }
 
+/// A stream has waited for a flag in memory that another process may be able to write.
+pub static MAY_BE_SHARED: AtomicBool = AtomicBool::new(false);
 static UNDER_WAY: Mutex<Option<Anchor>> = Mutex::new(None);
 
 fn serve(cuda: &Cuda) {
@@ -59,7 +62,9 @@ fn monitor(cuda: &Cuda) {
         thread::sleep(GLANCE);
         let is_waited_for = cuda.driver.is_waited_for();
         JOURNAL.retire();
-        let now = (is_waited_for && JOURNAL.is_recording()).then(census::standstill).flatten();
+        let now = (is_waited_for && JOURNAL.is_recording() && !MAY_BE_SHARED.load(Ordering::Relaxed))
+            .then(census::standstill)
+            .flatten();
         let is_stuck = now.is_some() && now == before;
         if is_stuck && cuda.driver.abandon_flags() {
             cuda.note_unexplained_waits();

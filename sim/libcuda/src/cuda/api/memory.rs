@@ -14,6 +14,7 @@ use crate::cuda::objects::Context;
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{self, INVALID_VALUE, Result, answer, misuse, not_supported, require};
 use crate::cuda::{lock, pages};
+use crate::protocol::Topic;
 
 /// What `cuMemFree` and `cuMemFreeAsync` accept.
 pub const DEVICE_ORIGINS: &[Origin] = &[Origin::Device, Origin::Pool, Origin::Graph, Origin::Managed];
@@ -51,7 +52,9 @@ impl Cuda {
     /// `is_own` memory is the library's, and has its pages to itself.
     fn watch(&self, base: Address, len: usize, memory: Memory, is_own: bool) {
         if self.may_watch {
-            self.watches.store(true, Ordering::Relaxed);
+            if !self.watches.swap(true, Ordering::Relaxed) {
+                JOURNAL.write(Topic::Protected, "", "");
+            }
             pages::with(|pages| pages.watch(base..base + len, memory, is_own));
         }
     }

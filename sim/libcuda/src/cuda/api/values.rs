@@ -1,8 +1,11 @@
 //! Stream memory operations (C63, C64).
 
+use std::sync::atomic::Ordering;
+
 use tidelock_sim::Span;
 use tidelock_sim::program::Test;
 
+use super::callbacks::MAY_BE_SHARED;
 use crate::cuda::abi::{Address, Handle, MemoryOperation};
 use crate::cuda::addresses::Origin;
 use crate::cuda::process::Cuda;
@@ -30,6 +33,10 @@ impl Cuda {
             .get((flags & !FLUSH) as usize)
             .ok_or_else(|| misuse(INVALID_VALUE, "the wait's flags are invalid"))?;
         self.start_monitor()?;
+        MAY_BE_SHARED.fetch_or(
+            self.allocation_at(address).is_ok_and(|found| found.origin == Origin::Registered),
+            Ordering::Relaxed,
+        );
         Ok(self.driver.until(self.stream(stream)?.inner, self.flag(address, len)?, *test, value)?)
     }
 

@@ -37,6 +37,10 @@ impl Function {
         }
     }
 
+    pub fn has_variables(&self) -> bool {
+        matches!(&*self.image, Image::Ptx(module) if !module.variables.is_empty())
+    }
+
     pub fn parameters(&self) -> Option<&[Parameter]> {
         match &*self.image {
             Image::Cubin(kernels) => Some(&kernels[self.index].1),
