@@ -160,12 +160,15 @@ fn p7_two_streams_record_on_each_other() {
     model(4, plain, |runtime, device| {
         let (a, b) = (runtime.stream("a").unwrap(), runtime.stream("b").unwrap());
         let [x, y] = [(); 2].map(|()| a.alloc::<u8>(1).unwrap());
-        // After this many operations that nobody wanted, neither stream records an event for its next two operations.
-        (0..200).for_each(|_| [&a, &b].into_iter().for_each(|stream| drop(stream.op("idle").submit())));
-        runtime.synchronize().unwrap();
-        let recorded = runtime.stats().records;
-        a.fill(&x, 1).unwrap();
-        b.fill(&y, 1).unwrap();
+        // Once a line has spent its credit on events that nobody wanted, it records none.
+        const TURNS: u64 = 24;
+        let mut recorded = 0;
+        for _ in 0..TURNS {
+            runtime.synchronize().unwrap();
+            recorded = runtime.stats().records;
+            a.fill(&x, 1).unwrap();
+            b.fill(&y, 1).unwrap();
+        }
         assert_eq!(runtime.stats().records, recorded);
         let other = spawn({
             let (b, x) = (b.clone(), x.clone());
@@ -176,7 +179,7 @@ fn p7_two_streams_record_on_each_other() {
         // Each of these must follow the other stream's read, which the late events do not cover.
         a.fill(&x, 2).unwrap();
         b.fill(&y, 2).unwrap();
-        assert_eq!(device.ledger().operations, 6);
+        assert_eq!(device.ledger().operations as u64, 2 * TURNS + 4);
     });
 }
 
