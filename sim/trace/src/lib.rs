@@ -9,6 +9,9 @@
 #[doc(hidden)]
 pub mod capture;
 pub mod checker;
+#[cfg(feature = "report")]
+#[doc(hidden)]
+pub mod picture;
 pub mod program;
 #[cfg(feature = "report")]
 #[doc(hidden)]

@@ -29,6 +29,8 @@ pub use error::Error;
 #[cfg(feature = "report")]
 pub(crate) use error::suggest;
 pub use names::{Name, Names};
+#[doc(hidden)]
+pub use parse::Lines;
 pub use statement::{DEFAULT_TAKES_NS, Mode, Refusal, Region, Statement, StreamKind, Test};
 #[cfg(feature = "proptest")]
 pub use strategy::Programs;

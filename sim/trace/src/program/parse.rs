@@ -115,6 +115,31 @@ pub(super) fn parse(text: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<Pr
     Ok(program)
 }
 
+/// Parses a program as it is made, a line at a time.
+#[derive(Debug, Default)]
+pub struct Lines {
+    /// The names so far.
+    pub names: Names,
+    is_declared: Vec<bool>,
+}
+
+impl Lines {
+    /// The statement on the next line.
+    pub fn parse(&mut self, line: &str) -> Result<Statement, Error> {
+        let mut parser = Parser {
+            cursor: Cursor::new(line, 1),
+            names: std::mem::take(&mut self.names),
+            declared: Vec::new(),
+            is_declared: std::mem::take(&mut self.is_declared),
+            callbacks: 0,
+        };
+        let statement = parser.statement();
+        statement.iter().filter_map(Statement::declares).for_each(|name| parser.declare(name));
+        (self.names, self.is_declared) = (parser.names, parser.is_declared);
+        statement
+    }
+}
+
 struct Parser<'a> {
     cursor: Cursor<'a>,
     names: Names,

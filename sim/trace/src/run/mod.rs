@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::checker::{Groups, Report, Site};
+use crate::checker::{Finding, Groups, Report, Site};
 use crate::program::{Error, Program, Statement};
 
 /// Where one line of a run came from. The numbers are the recorder's own.
@@ -26,6 +26,23 @@ impl Program {
     /// host's are found too. There is an origin for each line.
     #[doc(hidden)]
     pub fn check_run(&self, origins: &[Origin], mut progress: impl FnMut(u64, u64)) -> Result<Report, Error> {
+        let groups = self.groups(origins)?;
+        let mut report = self.check_grouped(&groups, &mut progress)?;
+        repeats::merge(&mut report);
+        // Advice to wait less is no use to a program that waits too little.
+        if !report.has_errors() {
+            report.extend(needless::find(self, origins, &groups));
+        }
+        Ok(report)
+    }
+
+    /// Only the needless waits, of a run that has been checked as it went.
+    #[doc(hidden)]
+    pub fn needless_waits(&self, origins: &[Origin]) -> Result<Vec<Finding>, Error> {
+        Ok(needless::find(self, origins, &self.groups(origins)?))
+    }
+
+    fn groups(&self, origins: &[Origin]) -> Result<Arc<Groups>, Error> {
         if self.numbers.last().is_some_and(|&last| last as usize > origins.len()) {
             return Err(Error::new(None, "some lines of the run have no origin"));
         }
@@ -37,13 +54,6 @@ impl Program {
             groups.stacks.push(*stacks.entry(origin.stack).or_insert(site));
             groups.lines.push(*lines.entry((origin.line, statement)).or_insert(site));
         }
-        let groups = Arc::new(groups);
-        let mut report = self.check_grouped(&groups, &mut progress)?;
-        repeats::merge(&mut report);
-        // Advice to wait less is no use to a program that waits too little.
-        if !report.has_errors() {
-            report.extend(needless::find(self, origins, &groups));
-        }
-        Ok(report)
+        Ok(Arc::new(groups))
     }
 }

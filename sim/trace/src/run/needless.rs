@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Origin;
 use crate::checker::{Cause, Finding, Groups, Kind, Party, Report, Site};
@@ -73,12 +73,17 @@ fn is_worse(after: &Report, before: &Report) -> bool {
 fn candidates(program: &Program, origins: &[Origin], groups: &Groups) -> BTreeMap<Site, Candidate> {
     let mut all = BTreeMap::<Site, Candidate>::new();
     let (mut on_host, mut observable) = (FxHashSet::default(), BTreeSet::new());
+    let mut devices = FxHashMap::default();
     // The last wait, until another, and whether the host has asked about progress since the one before.
     let (mut last, mut has_asked, mut is_holding) = (None, false, false);
     for (index, (statement, &line)) in program.statements.iter().zip(&program.numbers).enumerate() {
         let stream = match *statement {
             Statement::Pinned { name, .. } => {
                 on_host.insert(name);
+                continue;
+            }
+            Statement::Stream { name, device, .. } => {
+                devices.insert(name, device);
                 continue;
             }
             Statement::Query { .. } | Statement::Notify(_) => {
@@ -99,6 +104,9 @@ fn candidates(program: &Program, origins: &[Origin], groups: &Groups) -> BTreeMa
                 }
                 match (statement, waited) {
                     (Statement::SyncAll, _) => observable.clear(),
+                    (Statement::SyncDevice(device), _) => {
+                        observable.retain(|stream| devices.get(stream).unwrap_or(&0) != device)
+                    }
                     (_, Some(stream)) => _ = observable.remove(&stream),
                     _ => {}
                 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use crate::report::explain;
 use serde_json::{Value, json};
-use tidelock_trace::report::explain;
 
 use super::{Picture, separated};
 
@@ -12,10 +12,11 @@ fn micros(ns: u64) -> f64 {
     ns as f64 / 1000.0
 }
 
-pub(super) fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()> {
+/// Draws the picture.
+pub fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()> {
     let steps = &picture.timing.steps;
     let name = |what, lane: usize, name: &str| json!({ "ph": "M", "name": what, "pid": 1, "tid": lane, "args": { "name": name } });
-    let process = name("process_name", 0, &picture.input.name);
+    let process = name("process_name", 0, picture.name);
     let threads = picture
         .lanes
         .iter()

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use crate::checker::Severity;
+use crate::program::lines;
+use crate::report::{explain, statement_in};
 use serde_json::{Value, json};
-use tidelock_trace::checker::Severity;
-use tidelock_trace::program::lines;
-use tidelock_trace::report::{explain, statement_in};
 
 use super::{Picture, separated};
 
@@ -30,9 +30,10 @@ fn embedded(value: &Value) -> String {
     value.to_string().replace('<', "\\u003c")
 }
 
-pub(super) fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()> {
-    let source: Vec<_> = lines(&picture.input.text).map(|line| &line[statement_in(line)]).collect();
-    let (title, summary) = (escaped(&picture.input.name), picture.summary());
+/// Draws the picture.
+pub fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()> {
+    let source: Vec<_> = lines(picture.text).map(|line| &line[statement_in(line)]).collect();
+    let (title, summary) = (escaped(picture.name), picture.summary());
     let lanes = picture.lanes.iter().map(|&lane| escaped(picture.lane_name(lane)));
     let lanes: String = lanes.map(|name| format!("<div title=\"{name}\">{name}</div>")).collect();
     write!(

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use tidelock_trace::checker::{Kind, Severity};
+use crate::checker::{Kind, Severity};
 
 use super::Picture;
 
@@ -14,10 +14,11 @@ fn quoted(text: &str) -> String {
     )
 }
 
-pub(super) fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()> {
+/// Draws the picture.
+pub fn write(out: &mut dyn Write, picture: &Picture<'_>) -> io::Result<()> {
     let steps = &picture.timing.steps;
     writeln!(out, "digraph program {{")?;
-    writeln!(out, "  label={};", quoted(&format!("{}: {}", picture.input.name, picture.summary())))?;
+    writeln!(out, "  label={};", quoted(&format!("{}: {}", picture.name, picture.summary())))?;
     writeln!(out, "  fontname=\"sans-serif\"; newrank=true;")?;
     writeln!(out, "  node [shape=box, style=filled, fillcolor=\"#dbe8f7\", fontname=\"sans-serif\"];")?;
     let mut by_lane: Vec<_> = (0..steps.len()).collect();

@@ -1,78 +1,22 @@
-//! `tidelock view`
+//! A program's timing, drawn as a web page, a graph or a Chrome trace.
 
-mod chrome;
-mod dot;
-mod html;
+pub mod chrome;
+pub mod dot;
+pub mod html;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
-use tidelock_trace::checker::{Finding, Severity};
-use tidelock_trace::program::{Name, Program, Statement};
-use tidelock_trace::report::count;
-use tidelock_trace::timing::{Timed, Timing};
-
-use crate::console::{Status, Unusable, note, print};
-use crate::input::{Input, shown};
-use crate::outputs::write_file;
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// A program in the .tide format
-    file: PathBuf,
-    /// The file to write, or `-` for standard output
-    #[arg(short, long, value_name = "OUT")]
-    output: PathBuf,
-    /// What to write, if the name of OUT does not say
-    #[arg(long)]
-    format: Option<Format>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// A self-contained web page
-    #[value(alias = "htm")]
-    Html,
-    /// A graph for Graphviz
-    #[value(alias = "gv")]
-    Dot,
-    /// A Chrome trace, for Perfetto
-    Json,
-}
-
-pub fn run(Arguments { file, output, format }: &Arguments) -> Result<Status, Unusable> {
-    let named = || clap::ValueEnum::from_str(output.extension()?.to_str()?, true).ok();
-    let draw = match format.or_else(named) {
-        Some(Format::Html) => html::write,
-        Some(Format::Dot) => dot::write,
-        Some(Format::Json) => chrome::write,
-        None => {
-            let name = shown(output);
-            return Err(Unusable::new(format_args!(
-                "end `{name}` with .html, .dot or .json, or give --format"
-            )));
-        }
-    };
-    if file.canonicalize().is_ok_and(|file| output.canonicalize().is_ok_and(|output| output == file)) {
-        return Err(Unusable::new("the picture would overwrite the program"));
-    }
-    let input = Input::read(file)?;
-    let program = input.parse()?;
-    let timing = program.timing().map_err(|error| input.refuse(&error))?;
-    let picture = Picture::new(&input, &program, &timing);
-    if output.as_os_str() == "-" {
-        print(|out| draw(out, &picture))?;
-    } else {
-        write_file(output, |out| draw(out, &picture))?;
-        note(format_args!("wrote {}: {}", shown(output), picture.summary()));
-    }
-    Ok(Status::of(&timing.report))
-}
+use crate::checker::{Finding, Severity};
+use crate::program::{Name, Program, Statement};
+use crate::report::count;
+use crate::timing::{Timed, Timing};
 
 /// What every format draws.
-struct Picture<'a> {
-    input: &'a Input,
+#[derive(Debug)]
+pub struct Picture<'a> {
+    name: &'a str,
+    text: &'a str,
     program: &'a Program,
     timing: &'a Timing,
     /// The host, then each stream that does anything, in the order declared.
@@ -82,7 +26,8 @@ struct Picture<'a> {
 }
 
 impl<'a> Picture<'a> {
-    fn new(input: &'a Input, program: &'a Program, timing: &'a Timing) -> Self {
+    /// For the file called `name`, whose `text` is `program`.
+    pub fn new(name: &'a str, text: &'a str, program: &'a Program, timing: &'a Timing) -> Self {
         let mut lanes: Vec<_> = timing.steps.iter().map(|step| step.stream).chain([None]).collect();
         lanes.sort_unstable();
         lanes.dedup();
@@ -90,7 +35,7 @@ impl<'a> Picture<'a> {
         for (index, finding) in timing.report.findings().iter().enumerate() {
             finding.sites().into_iter().for_each(|line| findings.entry(line).or_default().push(index));
         }
-        Self { input, program, timing, lanes, findings }
+        Self { name, text, program, timing, lanes, findings }
     }
 
     fn lane(&self, step: &Timed) -> usize {
@@ -134,7 +79,8 @@ impl<'a> Picture<'a> {
         self.findings_of(step).map(|finding| finding.kind().severity()).min()
     }
 
-    fn summary(&self) -> String {
+    /// How many operations, streams and findings it has, in words.
+    pub fn summary(&self) -> String {
         let errors = self.timing.report.errors().count();
         let warnings = self.timing.report.findings().len() - errors;
         let operations =
