@@ -48,7 +48,9 @@ def cache(beams: int) -> None:
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "vocab_size": 64}
     model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=4, **sizes)).cuda().eval()
     prompt = torch.ones(1, 4, dtype=torch.long, device="cuda")
-    model.generate(prompt, min_new_tokens=4, max_new_tokens=4, num_beams=beams, cache_implementation="offloaded")
+    model.generate(
+        prompt, min_new_tokens=4, max_new_tokens=4, num_beams=beams, cache_implementation="offloaded"
+    )
 
 
 def fsdp() -> None:
@@ -94,7 +96,9 @@ def check(case: Callable[[], None], removed: str | None = None) -> tuple[tideloc
 
     with tidelock.check() as report:
         names = {"wait": torch.cuda.Event, "synchronize": torch.cuda.Stream, "record_stream": torch.Tensor}
-        patches = [patch.object(owner, name, removable(getattr(owner, name), name)) for name, owner in names.items()]
+        patches = [
+            patch.object(owner, name, removable(getattr(owner, name), name)) for name, owner in names.items()
+        ]
         with patches[0], patches[1], patches[2]:
             case()
     return report, list(lines)

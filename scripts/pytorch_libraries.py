@@ -44,10 +44,19 @@ def main() -> int:
         folder = Path(sys.argv[1], "site-packages", release)
         if release and not folder.exists():
             install(release, folder)
-        command = [sys.executable, *(() if release else RANKS), str(Path(__file__).with_name("pytorch_cases.py"))]
+        command = [
+            sys.executable,
+            *(() if release else RANKS),
+            str(Path(__file__).with_name("pytorch_cases.py")),
+        ]
         environment = os.environ | {"PYTHONPATH": str(folder), "HF_HUB_OFFLINE": "1"}
-        done = subprocess.run([*command, case, "--remove"], env=environment, capture_output=True, text=True)
-        print(f"{case}, {release or 'PyTorch'}: {done.stdout}{done.stderr if done.returncode else ''}", flush=True)
+        done = subprocess.run(
+            [*command, case, "--remove"], env=environment, capture_output=True, text=True, check=False
+        )
+        print(
+            f"{case}, {release or 'PyTorch'}: {done.stdout}{done.stderr if done.returncode else ''}",
+            flush=True,
+        )
         wrong += done.returncode != 0 or done.stdout.startswith("flagged") != has_race
     return 1 if wrong else 0
 

@@ -38,7 +38,7 @@ dist.destroy_process_group()
 def run(folder, source, *options, launcher=()):
     (folder / "script.py").write_text(source)
     command = [sys.executable, *launcher, "-m", "tidelock", "run", *options, "script.py", "--json"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200, check=False)
 
 
 def test_a_race_as_json_a_program_and_a_page(tmp_path):
@@ -91,3 +91,19 @@ def test_same_lines(): race()
     result = pytester.runpytest_subprocess("--tidelock")
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(["*error[[]race[]]*"])
+
+
+def test_a_loop_that_never_waits_declares_no_more_streams_as_it_goes(tmp_path):
+    # The checker can forget a stream only once the host has waited for it.
+    source = """
+import torch
+side = torch.cuda.Stream()
+for _ in range(50):
+    with torch.cuda.stream(side):
+        batch = torch.ones(4).pin_memory().cuda(non_blocking=True)
+    torch.cuda.current_stream().wait_stream(side)
+    batch.record_stream(torch.cuda.current_stream())
+    batch.sum()
+"""
+    assert run(tmp_path, source, "--save", "run.tide").returncode == 0
+    assert sum(line.startswith("stream ") for line in (tmp_path / "run.tide").read_text().splitlines()) == 3

@@ -94,7 +94,11 @@ def test_training_across_devices_gives_the_values_of_the_cpu(device):
 
 def test_autocast_and_its_scaler(device):
     layer = nn.Linear(2, 2).cuda()
-    optimizer, scaler, before = torch.optim.SGD(layer.parameters()), torch.amp.GradScaler(init_scale=4), layer.bias.clone()
+    optimizer, scaler, before = (
+        torch.optim.SGD(layer.parameters()),
+        torch.amp.GradScaler(init_scale=4),
+        layer.bias.clone(),
+    )
     with torch.autocast("cuda"):
         assert torch.is_autocast_enabled()
         result = layer(torch.ones(2, device="cuda"))
@@ -115,13 +119,17 @@ def test_a_loader_pins_its_batches(device):
 
 def test_compiled_code_runs_eagerly_and_says_so():
     with tidelock.check() as report:
-        assert torch.compile(lambda x: x + 1, mode="reduce-overhead")(torch.ones(1, device="cuda")).item() == 2
+        assert (
+            torch.compile(lambda x: x + 1, mode="reduce-overhead")(torch.ones(1, device="cuda")).item() == 2
+        )
     assert report.is_clean and "run eagerly" in str(report)
 
 
 def test_hooks_on_saved_tensors_see_the_device(device):
     seen, x = [], torch.ones(2, device="cuda", requires_grad=True)
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: seen.append(t.is_cuda) or t.cpu(), lambda t: t.cuda()):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: seen.append(t.is_cuda) or t.cpu(), lambda t: t.cuda()
+    ):
         y = x.exp()
     y.sum().backward()
     assert seen == [True] and x.grad.is_cuda

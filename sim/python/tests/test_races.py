@@ -91,7 +91,9 @@ def test_ranges_are_the_bytes_of_the_view():
     for _ in range(300):
         sizes, strides = ([chance.randrange(top) for _ in range(3)] for top in (5, 14))
         starts = [chance.randrange(30) for _ in range(chance.randrange(1, 4))]
-        elements = {s + int(np.dot(at, strides)) for s in starts for at in itertools.product(*map(range, sizes))}
+        elements = {
+            s + int(np.dot(at, strides)) for s in starts for at in itertools.product(*map(range, sizes))
+        }
         found = [byte for pair in Ranges(starts, sizes, strides, 2).pairs() for byte in range(*pair)]
         assert found == sorted(2 * element + byte for element in elements for byte in (0, 1))
 
@@ -240,7 +242,10 @@ def test_other_threads_are_recorded():
         thread.start()
         thread.join()
         x.sum()
-    assert [access["thread"] for access in report.errors[0]["accesses"]] == ["the main thread", "another thread"]
+    assert [access["thread"] for access in report.errors[0]["accesses"]] == [
+        "the main thread",
+        "another thread",
+    ]
 
 
 def test_a_needless_synchronize_is_a_warning():
@@ -249,7 +254,9 @@ def test_a_needless_synchronize_is_a_warning():
         for _ in range(5):
             x += 1
             torch.cuda.synchronize()
-    assert report.is_clean and [(found["kind"], found["count"]) for found in report.findings] == [("needless-sync", 5)]
+    assert report.is_clean and [(found["kind"], found["count"]) for found in report.findings] == [
+        ("needless-sync", 5)
+    ]
 
 
 def test_an_operator_that_does_not_declare_what_it_writes():

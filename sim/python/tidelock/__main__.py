@@ -15,14 +15,20 @@ from ._checker import draw
 
 
 def _parse() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
-    parser = argparse.ArgumentParser(prog="python -m tidelock", description="Finds stream races in PyTorch code.")
+    parser = argparse.ArgumentParser(
+        prog="python -m tidelock", description="Finds stream races in PyTorch code."
+    )
     run = parser.add_subparsers(dest="command", required=True).add_parser(
-        "run", help="Run a script, and check it", epilog="Exit status: 0 clean, 1 errors or a failure, 2 not checked."
+        "run",
+        help="Run a script, and check it",
+        epilog="Exit status: 0 clean, 1 errors or a failure, 2 not checked.",
     )
     run.add_argument("--json", action="store_true", help="print the report as one last line of JSON")
     run.add_argument("--html", type=Path, metavar="FILE", help="draw the run as a web page")
     run.add_argument("--save", type=Path, metavar="FILE", help="save the run as a .tide program")
-    run.add_argument("--devices", type=int, default=2, metavar="N", help="how many devices to pretend (default: 2)")
+    run.add_argument(
+        "--devices", type=int, default=2, metavar="N", help="how many devices to pretend (default: 2)"
+    )
     run.add_argument("script", type=Path)
     run.add_argument("args", nargs=argparse.REMAINDER)
     options = parser.parse_args()
@@ -59,7 +65,7 @@ def _run(script: Path, args: list[str]) -> tuple[int, BaseException | None]:
             return error.code or 0, None
         print(error.code, file=sys.stderr)
         return 1, None
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001 - the script may raise anything
         traceback.print_exc()
         return 1, error
     finally:
@@ -74,7 +80,7 @@ def main() -> int:
     from .session import Session
 
     name = f"{options.script}" + (f" (rank {os.environ['RANK']})" if "RANK" in os.environ else "")
-    devices = max(options.devices, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    devices = max(options.devices, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
     with tempfile.TemporaryDirectory(prefix="tidelock-") as folder:
         save = save or (page and Path(folder, "run.tide"))
         session = Session.get(save)
@@ -90,7 +96,9 @@ def main() -> int:
         sys.stdout.write(f"\n{json.dumps(report._json(str(options.script), failure, code))}\n")
     else:
         text = report._coloured if sys.stdout.isatty() and "NO_COLOR" not in os.environ else report._text
-        sys.stdout.write(text + report._remarks() + (f"error: {failure}, so the run is incomplete\n" if code else ""))
+        sys.stdout.write(
+            text + report._remarks() + (f"error: {failure}, so the run is incomplete\n" if code else "")
+        )
     if report.errors or (failure and not report._on("unsupported")):
         return 1
     return 2 if report.unchecked else 0

@@ -8,8 +8,12 @@ import pytest
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("tidelock")
-    group.addoption("--tidelock", action="store_true", help="pretend to have CUDA, and fail tests that have races")
-    group.addoption("--tidelock-devices", type=int, default=2, metavar="N", help="how many devices to pretend")
+    group.addoption(
+        "--tidelock", action="store_true", help="pretend to have CUDA, and fail tests that have races"
+    )
+    group.addoption(
+        "--tidelock-devices", type=int, default=2, metavar="N", help="how many devices to pretend"
+    )
 
 
 @pytest.hookimpl(tryfirst=True)

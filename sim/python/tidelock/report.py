@@ -45,7 +45,11 @@ class Report:
 
     def _on(self, *topics: str) -> list[dict[str, Any]]:
         notes = self._notes.items()
-        return [{"name": name, "reason": why, "count": count} for (topic, name, why), count in notes if topic in topics]
+        return [
+            {"name": name, "reason": why, "count": count}
+            for (topic, name, why), count in notes
+            if topic in topics
+        ]
 
     def _json(self, file: str, failure: str | None, exit_code: int) -> dict[str, Any]:
         """The fields of `tidelock exec --json`."""

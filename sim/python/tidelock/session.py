@@ -59,7 +59,9 @@ class Session:
 
     def _modes(self) -> ExitStack:
         modes = ExitStack()
-        modes.enter_context(Operations(self.journal, self._device, self._memory, self._backward, self._collectives))
+        modes.enter_context(
+            Operations(self.journal, self._device, self._memory, self._backward, self._collectives)
+        )
         if self._is_pretended:
             modes.enter_context(Tensors())
         return modes
@@ -128,4 +130,6 @@ class Session:
     def blame(self, error: BaseException) -> None:
         """Notes a failure that comes of having no real device."""
         if self._is_pretended and not isinstance(error, Unsupported) and _NEEDS_CUDA.search(str(error)):
-            self.journal.note("unsupported", str(error).splitlines()[0][:160], "this needs a real CUDA device")
+            self.journal.note(
+                "unsupported", str(error).splitlines()[0][:160], "this needs a real CUDA device"
+            )

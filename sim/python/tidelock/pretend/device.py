@@ -15,7 +15,18 @@ from .streams import default_stream
 
 #: CUDA's versions of these take lengths or indices on the host, or work through lists pair by pair.
 _TAKE_HOST_TENSORS = (
-    *("_foreach_", "_fused_", "_amp_", "_ctc_loss", "ctc_loss", "_pack_padded", "_pad_packed", "lstm", "gru", "rnn_"),
+    *(
+        "_foreach_",
+        "_fused_",
+        "_amp_",
+        "_ctc_loss",
+        "ctc_loss",
+        "_pack_padded",
+        "_pad_packed",
+        "lstm",
+        "gru",
+        "rnn_",
+    ),
     *("tensor_split", "is_", "set_", "resize_as_", "_has_", "_linalg_check"),
 )
 _TAKE_HOST_INDICES = ("index", "index_put", "index_put_", "_index_put_impl_")
@@ -47,7 +58,9 @@ class Pretended(Device):
         if operation.startswith(_TAKE_HOST_TENSORS) or (operation in _TAKE_HOST_INDICES and first != "cpu"):
             return
         # It is the caller's doing only if the caller's own arguments are mixed.
-        given = {device_of(tensor) for tensor in tensors_in(state.args) if tensor.dim() or allocation_of(tensor)}
+        given = {
+            device_of(tensor) for tensor in tensors_in(state.args) if tensor.dim() or allocation_of(tensor)
+        }
         if len(given) > 1:
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, "

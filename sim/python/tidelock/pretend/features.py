@@ -26,8 +26,8 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 class Generator(torch._C.Generator, metaclass=_AnyGenerator):
     _device: torch.device
 
-    def __new__(cls, device: Any = "cpu") -> "Generator":
-        generator = super().__new__(cls)
+    def __new__(cls, device: Any = "cpu") -> "Generator":  # noqa: PYI034 - `Self` needs Python 3.11
+        generator: Generator = super().__new__(cls)
         generator._device = torch.device(device)
         return generator
 
@@ -35,7 +35,7 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
         pass
 
     @property
-    def device(self) -> torch.device:  # type: ignore[override]
+    def device(self) -> torch.device:
         return self._device
 
 
@@ -61,7 +61,9 @@ def _saving_hooks(original: Original, *hooks: Original) -> None:
     original(*(partial(_as_the_user, None, hook) for hook in hooks))
 
 
-def _autocast(original: Original, self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+def _autocast(
+    original: Original, self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
+) -> None:
     if device_type == "cuda":
         default = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float16
         device_type, dtype = "cpu", dtype or default
@@ -122,7 +124,9 @@ def _group(original: Original, lists: Any, with_indices: bool) -> Any:
     return groups
 
 
-def _over_gloo(original: Original, size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
+def _over_gloo(
+    original: Original, size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any
+) -> Any:
     if "nccl" in backend or backend == "undefined":
         backend, kwargs = dist.Backend("gloo"), kwargs | {"backend_options": None, "device_id": None}
     return original(size, rank, ranks, backend, *args, **kwargs)
@@ -130,7 +134,9 @@ def _over_gloo(original: Original, size: int, rank: int, ranks: Any, backend: An
 
 def install(patches: Patches, journal: Journal) -> None:
     def eagerly(model: Any = None, **_: Any) -> Any:
-        journal.note("eager", "torch.compile", "the code was run eagerly, so the compiler's own streams are unchecked")
+        journal.note(
+            "eager", "torch.compile", "the code was run eagerly, so the compiler's own streams are unchecked"
+        )
         return eagerly if model is None else model
 
     patches.set(torch, "compile", eagerly)

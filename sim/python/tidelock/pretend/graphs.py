@@ -34,10 +34,10 @@ class CUDAGraph:
     def add(self, func: Callable[..., Any], args: Any, kwargs: Any, written: Sequence[torch.Tensor]) -> Any:
         """The operator has to run, for the shapes of its results. What it overwrites is put back at the end."""
         self._before += [(tensor.data, tensor.clone()) for tensor in written if allocation_of(tensor)]
-        inputs = _aliases((args, kwargs))
+        kept_args, kept_kwargs = _aliases((args, kwargs))
         result = func(*args, **kwargs)
         if self._tape is not None:
-            self._tape.append((func, *inputs, _aliases(list(tensors_in(result)))))
+            self._tape.append((func, kept_args, kept_kwargs, _aliases(list(tensors_in(result)))))
         return result
 
     def capture_end(self) -> None:
@@ -47,18 +47,24 @@ class CUDAGraph:
                 tensor, value = self._before.pop()
                 tensor.copy_(value)
         # What the host computed during the capture is no part of the graph.
-        self._tape = [step for step in self._tape or () if any(map(allocation_of, tensors_in((step[1], step[3]))))]
+        self._tape = [
+            step for step in self._tape or () if any(map(allocation_of, tensors_in((step[1], step[3]))))
+        ]
 
     def replay(self) -> None:
         if self._tape is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
-        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.inference_mode():
-            with torch._C._DisableAutocast():
-                for func, args, kwargs, results in self._tape:
-                    args = _aliases(args) if torch.Tag.inplace_view in getattr(func, "tags", ()) else args
-                    for kept, new in zip(results, tensors_in(func(*args, **kwargs)), strict=True):
-                        if kept.data_ptr() != new.data_ptr():
-                            kept.copy_(new)
+        with (
+            _disable_current_modes(),
+            torch._C.DisableTorchFunction(),
+            torch.inference_mode(),
+            torch._C._DisableAutocast(),
+        ):
+            for func, args, kwargs, results in self._tape:
+                args = _aliases(args) if torch.Tag.inplace_view in getattr(func, "tags", ()) else args
+                for kept, new in zip(results, tensors_in(func(*args, **kwargs)), strict=True):
+                    if kept.data_ptr() != new.data_ptr():
+                        kept.copy_(new)
 
     def instantiate(self) -> None:
         pass

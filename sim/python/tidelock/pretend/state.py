@@ -38,7 +38,9 @@ def index_of(device: Any) -> int:
         device = torch.device(device)
     if isinstance(device, torch.device) and device.type != "cuda":
         raise ValueError(f"Expected a cuda device, but got: {device}")
-    index = device if device is None or isinstance(device, int) else getattr(device, "idx", None) or device.index
+    index = (
+        device if device is None or isinstance(device, int) else getattr(device, "idx", None) or device.index
+    )
     if index is not None and index >= state.count:
         raise RuntimeError(f"CUDA error: invalid device ordinal (there are {state.count}: see --devices)")
     return state.device if index is None or index < 0 else int(index)

@@ -24,7 +24,9 @@ class Stream:
 
     def __init__(self, device: Any = None, priority: int = 0, **kwargs: Any) -> None:
         self.device_index: int = index_of(kwargs.get("device_index", device))
-        self.stream_id: int = kwargs["stream_id"] if "stream_id" in kwargs else 1 + next(self._numbers) % _POOL
+        self.stream_id: int = (
+            kwargs["stream_id"] if "stream_id" in kwargs else 1 + next(self._numbers) % _POOL
+        )
         self.device = torch.device("cuda", self.device_index)
         self.device_type, self.priority = 1, priority
         self.cuda_stream = self.native_handle = self.stream_id
@@ -51,14 +53,14 @@ class Stream:
         return journal.launches in (asked, journal.launches_at_wait)
 
     def is_capturing(self) -> bool:
-        return torch.cuda.is_current_stream_capturing()
+        return bool(torch.cuda.is_current_stream_capturing())
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
         return (0, -3)
 
-    def __enter__(self) -> "Stream":
-        self._contexts.append(torch.cuda.stream(self))  # type: ignore[arg-type]
+    def __enter__(self) -> "Stream":  # noqa: PYI034 - `Self` needs Python 3.11
+        self._contexts.append(torch.cuda.stream(self))
         self._contexts[-1].__enter__()
         return self
 
@@ -86,7 +88,9 @@ class Event:
     def record(self, stream: Stream | None = None) -> None:
         device = (stream or current_stream()).device
         if self.device not in (None, device):
-            raise RuntimeError(f"Event device {self.device} does not match recording stream's device {device}")
+            raise RuntimeError(
+                f"Event device {self.device} does not match recording stream's device {device}"
+            )
         self.device, self._time, self._waits = device, time.perf_counter(), Progress.journal.waits
 
     def wait(self, stream: Stream | None = None) -> None:

@@ -62,7 +62,7 @@ class _Move(torch.autograd.Function):
         return _copy(tensor, where, options)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Any:
         with torch._C.DisableTorchFunction():
             return move(gradient, ctx.source, dtype=ctx.dtype), None, None
 
@@ -75,7 +75,7 @@ def move(tensor: Tensor, where: int | None, copy: bool = False, **options: Any) 
         return moved
     if not (tensor.requires_grad and torch.is_grad_enabled()):
         return _copy(tensor, where, options)
-    with torch.cuda.stream(current_stream(source if where is None else where)):  # type: ignore[arg-type]
+    with torch.cuda.stream(current_stream(source if where is None else where)):
         moved = _Move.apply(tensor, where, options)
     return moved
 

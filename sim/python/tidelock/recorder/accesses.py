@@ -36,7 +36,8 @@ class Operator:
         self.name: str = func.overloadpacket.__name__
         self.namespace: str = func.namespace
         self._arguments = {
-            argument.name: (position, argument.default_value) for position, argument in enumerate(schema.arguments)
+            argument.name: (position, argument.default_value)
+            for position, argument in enumerate(schema.arguments)
         }
         #: The position and name of each argument that may hold tensors, and whether it is written.
         self.tensors: list[tuple[int, str, bool]] = [

@@ -89,7 +89,8 @@ class Backward:
             return original(outputs, *args, **kwargs)
         for root in roots:
             self._order(callers[streams[root]], streams[root])
-        sums, fed, ran = self._thread.sums, set(), set()
+        sums, fed = self._thread.sums, set()
+        ran: set[Any] = set()
         first = torch.cuda.current_stream()
 
         def restore() -> None:

@@ -42,11 +42,13 @@ class Watched(numpy.ndarray[Any, Any]):
         key = key if isinstance(key, tuple) else (key,)
         # With an ellipsis, even one element comes as a view.
         part = super().__getitem__(key if any(item is ... for item in key) else (*key, ...))
-        if getattr(part, "_source", None):
-            return Watched._touch(part, writes)
+        if isinstance(part, Watched) and part._source:
+            return part._touch(writes)
         journal, allocation, base = self._source
         grid = numpy.indices(self.shape, sparse=True)
-        offsets = sum((at * stride for at, stride in zip(grid, self.strides, strict=True)), self.ctypes.data - base)
+        offsets = sum(
+            (at * stride for at, stride in zip(grid, self.strides, strict=True)), self.ctypes.data - base
+        )
         ranges = Ranges(numpy.asarray(offsets)[key].ravel().tolist(), [self.itemsize], [1], 1)
         with journal.lock:
             journal.run.touch(journal.here(), None, "", [(allocation.name, ranges, writes)])
@@ -71,8 +73,8 @@ class Watched(numpy.ndarray[Any, Any]):
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = func(*_plain(args), **{name: _plain(value) for name, value in kwargs.items()})
         if isinstance(result, numpy.ndarray) and numpy.may_share_memory(result, _plain(self)):
-            result = result.view(Watched)
-            result._source = self._source
+            result = view = result.view(Watched)
+            view._source = self._source
             _plain(kwargs.get("out"), True)
         elif func.__name__ not in _BLIND:
             _plain(args[:1], func.__name__ in _WRITERS)
@@ -97,7 +99,19 @@ def _method(name: str, writes: bool) -> Callable[..., Any]:
 
 
 for _name in (
-    *("tolist", "tobytes", "tofile", "item", "copy", "astype", "flatten", "take", "argmax", "argmin", "argsort"),
+    *(
+        "tolist",
+        "tobytes",
+        "tofile",
+        "item",
+        "copy",
+        "astype",
+        "flatten",
+        "take",
+        "argmax",
+        "argmin",
+        "argsort",
+    ),
     *("nonzero", "dot", "repeat", "__repr__", "__str__", "__int__", "__float__", "__bool__", "__reduce_ex__"),
 ):
     setattr(Watched, _name, _method(_name, False))
@@ -144,7 +158,11 @@ class Host:
         array, allocation = original(tensor, **kwargs), allocation_of(tensor)
         if allocation and allocation.where == PINNED:
             array = array.view(Watched)
-            array._source = (self._journal, allocation, tensor.untyped_storage().data_ptr() - allocation.shift)
+            array._source = (
+                self._journal,
+                allocation,
+                tensor.untyped_storage().data_ptr() - allocation.shift,
+            )
         return array
 
     def _from_numpy(self, original: Callable[..., torch.Tensor], array: Any) -> torch.Tensor:

@@ -80,7 +80,9 @@ class Journal:
         key = (thread is self._first, *[(code.co_filename, line) for code, line in stack])
         place = self._places.get(key)
         if place is None:
-            lines = [(code.co_filename.removeprefix(self._folder), line, code.co_name) for code, line in stack]
+            lines = [
+                (code.co_filename.removeprefix(self._folder), line, code.co_name) for code, line in stack
+            ]
             whose = "the main thread" if thread is self._first else "another thread"
             place = self._places[key] = self.run.place(whose, lines)
         if thread is not self._thread:

@@ -16,6 +16,8 @@ from .journal import Access, Journal, Names
 TAG = "_tidelock"
 #: How many of a block's tenants in a row have different names.
 _TENANTS = 4
+#: Where the allocator's own streams are, so that a wait for a device does not take in what they follow.
+_NO_DEVICE = 64
 
 
 @dataclass
@@ -81,6 +83,7 @@ class Memory:
         self._pools: defaultdict[tuple[str, int], list[_Block]] = defaultdict(list)
         #: For each stream, the lives that end at its next allocation.
         self._ending: defaultdict[str, list[str]] = defaultdict(list)
+        self._allocators: dict[frozenset[str], str] = {}
         self._blocks, self._pinned, self._lives = Names("block"), Names("pinned"), Names("tensor")
         #: How many graph captures are under way.
         self.captures = 0
@@ -143,13 +146,13 @@ class Memory:
                 self._pools[lease.stream, lease.block.bits].append(lease.block)
 
     def _free_after(self, streams: dict[str, int], names: Iterable[str], place: int) -> None:
-        say = self._journal.run.say
-        say(place, "stream allocator")
+        """Frees on a stream that follows `streams` and no others. One for each free would never be forgotten."""
+        allocator = self._allocators.setdefault(frozenset(streams), f"allocator{len(self._allocators)}")
+        self._journal.own_stream(allocator, _NO_DEVICE)
         for stream, device in streams.items():
-            self._journal.order(stream, device, "allocator")
+            self._journal.order(stream, device, allocator)
         for name in names:
-            say(place, f"free {name} on allocator")
-        say(place, "destroy allocator")
+            self._journal.run.say(place, f"free {name} on {allocator}")
 
     def record_stream(self, allocation: Allocation, stream: str, device: int) -> None:
         lease = allocation.lease

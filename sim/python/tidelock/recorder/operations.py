@@ -49,7 +49,11 @@ class Operations(TorchDispatchMode):
             result = func(*args, **kwargs)
             # A few, such as `reshape`, may copy instead.
             first = result if isinstance(result, torch.Tensor) else next(tensors_in(result), None)
-            if first is None or allocation_of(first) or (op.name != "lift_fresh" and not allocation_of(args[0])):
+            if (
+                first is None
+                or allocation_of(first)
+                or (op.name != "lift_fresh" and not allocation_of(args[0]))
+            ):
                 return result
         if op.namespace == "c10d":
             return self._collectives.record(func, op, args, kwargs)
@@ -74,7 +78,9 @@ class Operations(TorchDispatchMode):
     def _one_by_one(self, func: Any, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         """What PyTorch does with lists of tensors that are not all on one device."""
         results = [
-            self._dispatch(func, op, [arg[at : at + 1] if isinstance(arg, list) else arg for arg in args], kwargs)
+            self._dispatch(
+                func, op, [arg[at : at + 1] if isinstance(arg, list) else arg for arg in args], kwargs
+            )
             for at in range(len(args[0]))
         ]
         return results[0] and list(tensors_in(results))
@@ -98,11 +104,19 @@ class Operations(TorchDispatchMode):
         return uses, device, is_mixed or (has_host and device is not None)
 
     def _report_mixed(self, op: Operator, uses: list[Use]) -> None:
-        places = [name_of(memory and memory.where) for tensor, memory, _ in uses if memory or tensor.dim()]
+        places = [
+            name_of(memory.where if memory else None) for tensor, memory, _ in uses if memory or tensor.dim()
+        ]
         self._device.mixed(op.name, places[0], next(place for place in places if place != places[0]))
 
     def _record(
-        self, op: Operator, args: Any, kwargs: dict[str, Any], uses: list[Use], device: int | None, result: Any
+        self,
+        op: Operator,
+        args: Any,
+        kwargs: dict[str, Any],
+        uses: list[Use],
+        device: int | None,
+        result: Any,
     ) -> None:
         journal, memory = self._journal, self._memory
         has_inputs = bool(uses) and op.name != "lift_fresh"
@@ -111,7 +125,9 @@ class Operations(TorchDispatchMode):
             if allocation_of(tensor) is None and not (has_inputs and any(tensor is use[0] for use in uses)):
                 where = self._device.locate_result(tensor, device, has_inputs)
                 if where is not None and tensor.layout != torch.strided:
-                    journal.note("unsupported", f"{tensor.layout} on the device", "only dense tensors are followed")
+                    journal.note(
+                        "unsupported", f"{tensor.layout} on the device", "only dense tensors are followed"
+                    )
                 elif where is not None:
                     made.append((tensor, where))
                     device = where if device is None and where != PINNED else device
@@ -124,7 +140,11 @@ class Operations(TorchDispatchMode):
         for index, (tensor, allocation, writes) in enumerate(uses):
             has_effect = has_effect or writes
             if writes and allocation and tensor.untyped_storage().nbytes() > allocation.lease.size:
-                uses[index] = (tensor, memory.allocate(tensor.untyped_storage(), allocation.where, place), True)
+                uses[index] = (
+                    tensor,
+                    memory.allocate(tensor.untyped_storage(), allocation.where, place),
+                    True,
+                )
         touched = list(uses) if op.reads and has_inputs else []
         for tensor, where in made:
             on = stream if where == device else None
@@ -138,8 +158,12 @@ class Operations(TorchDispatchMode):
             target = next((use for use in touched if use[2]), (result, None, True))
             if target[0] is not source[0]:
                 self._copy(place, op.name, source, target, bool(op.argument("non_blocking", args, kwargs)))
-        elif has_effect or waits or (device is None and any(not allocation_of(t) for t in tensors_in(result))):
-            self._touch(place, stream, op.name, touched, op.indexed(args) if op.is_indexed and touched[0][1] else None)
+        elif (
+            has_effect or waits or (device is None and any(not allocation_of(t) for t in tensors_in(result)))
+        ):
+            self._touch(
+                place, stream, op.name, touched, op.indexed(args) if op.is_indexed and touched[0][1] else None
+            )
             if waits and stream:
                 journal.sync(stream)
 
@@ -150,7 +174,9 @@ class Operations(TorchDispatchMode):
         for tensor, allocation, writes in uses:
             if allocation:
                 accesses = on_host if allocation.where == PINNED else on_device
-                self._memory.add_access(accesses, allocation, first or ranges_of(tensor, allocation), writes, stream)
+                self._memory.add_access(
+                    accesses, allocation, first or ranges_of(tensor, allocation), writes, stream
+                )
             first = None
         if on_host:
             self._journal.run.touch(place, None, label, on_host)

@@ -41,7 +41,9 @@ class Streams:
 
     def _record(self, event: Any, stream: Any = None) -> None:
         stream = stream or torch.cuda.current_stream()
-        self._events.record(event, self._journal.stream(stream), stream.device_index, self._is_external(event))
+        self._events.record(
+            event, self._journal.stream(stream), stream.device_index, self._is_external(event)
+        )
 
     def _wait(self, event: Any, stream: Any = None) -> None:
         name = self._journal.stream(stream or torch.cuda.current_stream())
