@@ -2,8 +2,8 @@
 
     python scripts/pytorch_libraries.py FOLDER
 
-It needs `tidelock`, PyTorch and torchvision, and installs each release into FOLDER. For the clean ones it also takes
-out each wait in turn. It fails if a verdict is not the one in the table.
+It needs `tidelock`, PyTorch and torchvision but no transformers, and installs each release into FOLDER. It also takes
+each wait out of the clean ones in turn. It fails if a verdict is not the one in the table.
 """
 
 import os
