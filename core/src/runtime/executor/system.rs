@@ -11,20 +11,35 @@ static ORPHANS: std::sync::Mutex<Vec<Arc<dyn Work>>> = std::sync::Mutex::new(Vec
 
 #[derive(Clone)]
 pub(super) struct System {
+    #[cfg_attr(loom, expect(dead_code))]
     began: Instant,
+    /// Loom needs each run of a model to repeat exactly, so there the clock moves only when it is read.
+    #[cfg(loom)]
+    readings: Arc<std::sync::atomic::AtomicU32>,
     /// For each bell, how often it has rung.
     bells: Arc<[(Mutex<u64>, Condvar); 2]>,
 }
 
 impl System {
     pub fn new() -> Self {
-        Self { began: Instant::now(), bells: Arc::new([(); 2].map(|()| (Mutex::new(0), Condvar::new()))) }
+        Self {
+            began: Instant::now(),
+            #[cfg(loom)]
+            readings: Arc::default(),
+            bells: Arc::new([(); 2].map(|()| (Mutex::new(0), Condvar::new()))),
+        }
     }
 }
 
 impl Executor for System {
+    #[cfg(not(loom))]
     fn now(&self) -> Duration {
         self.began.elapsed()
+    }
+
+    #[cfg(loom)]
+    fn now(&self) -> Duration {
+        Duration::from_micros(100) * self.readings.fetch_add(1, sync::Ordering::Relaxed)
     }
 
     fn listen(&self, bell: Bell) -> Ticket {
