@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerates each kernels.ptx from the kernels.cl or .cu beside it. It needs no GPU and no toolkit:
+"""Regenerates each PTX file from the .cl or .cu beside it. It needs no GPU and no toolkit:
 
     pip install nvidia-cuda-nvrtc-cu12==12.9.86 nvidia-cuda-nvcc-cu12==12.9.86
     python3 scripts/ptx.py [--check]
@@ -33,7 +33,7 @@ def find(relative):
     sys.exit(f"cannot find nvidia/{relative}\n\n{__doc__}")
 
 
-def compile_to_ptx(nvrtc, source):
+def compile_to_ptx(nvrtc, source, is_modern):
     def fetch(what):
         size = ctypes.c_size_t()
         getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
@@ -44,11 +44,14 @@ def compile_to_ptx(nvrtc, source):
     program = ctypes.c_void_p()
     text = (PRELUDE + source.read_text()).encode()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), text, source.name.encode(), 0, None, None)
-    if nvrtc.nvrtcCompileProgram(program, 1, (ctypes.c_char_p * 1)(b"--gpu-architecture=compute_52")):
+    options = [b"--gpu-architecture=compute_52"]
+    if is_modern:
+        options = [b"--gpu-architecture=compute_89", b"--fmad=false", b"--std=c++17", b"-w"]
+    if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
         sys.exit(f"{source}: {fetch('ProgramLog')}")
-    # A driver refuses PTX that claims a version newer than itself. ptxas confirms that 7.0 is enough.
+    # A driver refuses PTX that claims a version newer than itself. ptxas confirms that this one is enough.
     body = re.split(r"\.version \S+", fetch("PTX"), maxsplit=1)[1]
-    return f"// Generated from {source.name} by `python3 scripts/ptx.py`.\n\n.version 7.0{body.rstrip()}\n"
+    return f"// Generated from {source.name} by `python3 scripts/ptx.py`.\n\n.version {8.1 if is_modern else 7.0}{body.rstrip()}\n"
 
 
 def main():
@@ -56,16 +59,17 @@ def main():
     nvrtc = ctypes.CDLL(str(find("cuda_nvrtc/lib/libnvrtc.so.12")))
     ptxas = find("cuda_nvcc/bin/ptxas")
     root = Path(__file__).resolve().parent.parent
-    patterns = ["gpu/**/kernels.cl", "tests/**/kernels.cl", "sim/**/kernels.cu"]
+    patterns = ["gpu/**/kernels.cl", "tests/**/kernels.cl", "sim/**/*.cu"]
     for source in sorted(path for pattern in patterns for path in root.glob(pattern)):
-        ptx, target = compile_to_ptx(nvrtc, source), source.with_suffix(".ptx")
+        is_modern = source.stem == "families"
+        ptx, target = compile_to_ptx(nvrtc, source, is_modern), source.with_suffix(".ptx")
         if "--check" not in sys.argv:
             target.write_text(ptx)
         elif target.read_text() != ptx:
             sys.exit(f"{target} is out of date")
-        for architecture in ["sm_75", "sm_90"]:
+        for architecture in ["sm_89" if is_modern else "sm_75", "sm_90"]:
             subprocess.run([ptxas, "-arch", architecture, "-o", os.devnull, target], check=True)
-        if source.suffix == ".cu" and "--check" not in sys.argv:
+        if source.name == "kernels.cu" and "--check" not in sys.argv:
             # One kernel in machine code, for the tests of modules that have no PTX.
             cubin = source.with_name("scale.cubin")
             subprocess.run([ptxas, "-arch", "sm_80", "-e", "scale", "-o", cubin, target], check=True)

@@ -44,6 +44,7 @@ struct Forms {
     ptx: Option<Cow<'static, str>>,
     opencl: Option<Cow<'static, str>>,
     host: Option<Arc<HostBody>>,
+    is_repeatable: bool,
     /// The first runtime that loaded it, and the result. Most programs have no other, and need no look-up.
     first_load: OnceLock<(u64, Loaded)>,
 }
@@ -58,6 +59,7 @@ impl Kernel {
                 ptx: None,
                 opencl: None,
                 host: None,
+                is_repeatable: false,
                 first_load: OnceLock::new(),
             }),
         }
@@ -71,7 +73,7 @@ impl Kernel {
         self
     }
 
-    /// Gives the PTX module that holds the entry point, for CUDA.
+    /// Gives the PTX module that holds the entry point, for CUDA and for the simulator.
     #[must_use]
     pub fn ptx(self, module: impl Into<Cow<'static, str>>) -> Self {
         self.with(|forms| forms.ptx = Some(module.into()))
@@ -83,11 +85,20 @@ impl Kernel {
         self.with(|forms| forms.opencl = Some(source.into()))
     }
 
-    /// Gives a body for the simulator, called once per launch. An error or a panic there is a device
-    /// fault. Without a body, the simulator checks the kernel's accesses and changes no bytes.
+    /// Gives a body that the simulator runs instead of the PTX. An error or a panic there is a device fault. With
+    /// neither, the simulator checks the order of the kernel's accesses and changes no bytes.
+    ///
+    /// A body that owns something, such as an `Arc`, is called once per launch. Any other may be called again with other
+    /// values in the bytes that the launch says it does not read, to see whether it does.
     #[must_use]
     pub fn host(self, body: impl Fn(&HostCall) -> Result<()> + Send + Sync + 'static) -> Self {
-        self.with(|forms| forms.host = Some(Arc::new(body)))
+        fn owns_nothing<T>(_: &T) -> bool {
+            !std::mem::needs_drop::<T>()
+        }
+        self.with(|forms| {
+            forms.is_repeatable = owns_nothing(&body);
+            forms.host = Some(Arc::new(body));
+        })
     }
 
     /// The entry point's name.
@@ -109,6 +120,12 @@ impl Kernel {
     /// The simulator's body, if one was given.
     pub fn host_body(&self) -> Option<&Arc<HostBody>> {
         self.forms.host.as_ref()
+    }
+
+    /// Whether that body may be called more than once for a launch.
+    #[doc(hidden)]
+    pub fn is_repeatable(&self) -> bool {
+        self.forms.is_repeatable
     }
 
     /// Equal for clones, and different for all else.

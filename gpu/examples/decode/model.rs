@@ -1,6 +1,6 @@
-//! The toy model on the host: the simulator's kernel bodies, and a plain decoder to check the device against.
+//! The toy model: its kernels, and a plain decoder on the host to check them against.
 
-use tidelock::{Grid, HostCall, Kernel, Result};
+use tidelock::{Grid, Kernel};
 
 pub const WIDTH: usize = 64;
 /// Tokens in a block of the cache.
@@ -15,29 +15,12 @@ pub struct Kernels {
 }
 
 pub fn kernels() -> Kernels {
-    let kernel = |name, body: fn(&HostCall) -> Result<()>| {
-        Kernel::new(name).ptx(include_str!("kernels.ptx")).opencl(include_str!("kernels.cl")).host(body)
-    };
+    let kernel = |name| Kernel::new(name).ptx(include_str!("kernels.ptx")).opencl(include_str!("kernels.cl"));
     Kernels {
-        attend: kernel("attend", |call| {
-            let (cache, table) = (call.read::<u32>(0)?, call.read::<u32>(1)?);
-            let cached = (0..call.scalar::<u32>(2)?).map(|position| &cache[row(&table, position)..][..WIDTH]);
-            call.write::<u32>(4)?.copy_from_slice(&attend(cached, call.read::<u32>(3)?[0]));
-            Ok(())
-        }),
-        layer: kernel("layer", |call| {
-            call.write::<u32>(2)?.copy_from_slice(&layer(&call.read(0)?, &call.read(1)?));
-            Ok(())
-        }),
-        sample: kernel("sample", |call| {
-            call.write::<u32>(1)?[0] = sample(&call.read(0)?);
-            Ok(())
-        }),
-        append: kernel("append", |call| {
-            let start = row(&call.read(1)?, call.scalar(2)?);
-            call.write::<u32>(0)?[start..][..WIDTH].copy_from_slice(&call.read(3)?);
-            Ok(())
-        }),
+        attend: kernel("attend"),
+        layer: kernel("layer"),
+        sample: kernel("sample"),
+        append: kernel("append"),
     }
 }
 
@@ -57,11 +40,6 @@ pub fn decode(weights: &[Vec<u32>], mut token: u32, len: usize) -> Vec<u32> {
         token
     };
     (0..len).map(step).collect()
-}
-
-fn row(table: &[u32], position: u32) -> usize {
-    let position = position as usize;
-    (table[position / BLOCK] as usize * BLOCK + position % BLOCK) * WIDTH
 }
 
 fn attend<'a>(cached: impl Iterator<Item = &'a [u32]>, token: u32) -> Vec<u32> {

@@ -40,7 +40,7 @@ fn main() -> ExitCode {
 }
 
 pub(crate) fn run(runtime: &Runtime, chunks: usize) -> Result<String> {
-    let kernel = kernel();
+    let kernel = Kernel::new("scramble").ptx(include_str!("kernels.ptx")).opencl(include_str!("kernels.cl"));
     runtime.load(&kernel)?;
     let (upload, compute, download) =
         (runtime.stream("up")?, runtime.stream("compute")?, runtime.stream("down")?);
@@ -76,12 +76,4 @@ pub(crate) fn run(runtime: &Runtime, chunks: usize) -> Result<String> {
 
 fn scramble(word: u32) -> u32 {
     (word ^ word >> 15).wrapping_mul(2_654_435_761)
-}
-
-pub(crate) fn kernel() -> Kernel {
-    Kernel::new("scramble").ptx(include_str!("kernels.ptx")).opencl(include_str!("kernels.cl")).host(|call| {
-        let (from, mut to) = (call.read::<u32>(0)?, call.write::<u32>(1)?);
-        to.iter_mut().zip(&*from).for_each(|(to, &from)| *to = scramble(from));
-        Ok(())
-    })
 }

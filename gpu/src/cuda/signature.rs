@@ -6,19 +6,19 @@
 use std::collections::HashMap;
 
 use tidelock::backend::{Number, Parameter, Takes};
-use tidelock_ptx::{Class, Kernel, Module};
+use tidelock_ptx::{Class, Kernel, Module, Variable};
 
 /// The parameters of each of a module's entry points.
 pub(super) type Signatures = HashMap<String, Vec<Parameter>>;
 
 pub(super) fn of_module(ptx: &str) -> Signatures {
     let module: Module = ptx.parse().unwrap_or_default();
-    module.kernels.iter().map(|kernel| (kernel.name.clone(), parameters(kernel))).collect()
+    module.kernels.iter().map(|kernel| (kernel.function.name.clone(), parameters(kernel))).collect()
 }
 
 fn parameters(kernel: &Kernel) -> Vec<Parameter> {
-    let all = kernel.parameters.iter().zip(&kernel.declared).zip(kernel.stores_through());
-    all.map(|((place, (name, class)), written)| {
+    let all = kernel.parameters.iter().zip(&kernel.function.parameters).zip(kernel.stores_through());
+    all.map(|((place, Variable { name, class, .. }), written)| {
         let (takes, number) = match (class, place.len) {
             (Class::Float, len) => (Takes::Value(Some(len)), Some(Number::Float(len as u8))),
             (Class::Integer, 8) => (Takes::Address, None),

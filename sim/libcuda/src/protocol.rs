@@ -17,6 +17,8 @@ pub(crate) const INIT_ERROR: &str = "TIDELOCK_INIT_ERROR";
 pub const ANNOTATIONS: &str = "TIDELOCK_ANNOTATIONS";
 /// Unless it is 0, a recorded run does not watch the host's accesses to memory.
 pub const UNWATCHED: &str = "TIDELOCK_UNWATCHED";
+/// Unless it is 0, kernels are not executed.
+pub const UNEXECUTED: &str = "TIDELOCK_UNEXECUTED";
 /// A folder in which each process that calls the driver leaves its journal.
 pub const RECORD: &str = "TIDELOCK_RECORD";
 
@@ -35,9 +37,13 @@ pub enum Topic {
     Unsupported,
     /// A call that broke the driver's rules.
     Refused,
-    /// A launch whose accesses come from its PTX or from an annotation.
-    Analysed,
-    /// A launch with a pointer argument that gets lifetime checks only.
+    /// A launch, or the capture of one.
+    Launched,
+    /// One of those that has been executed.
+    Executed,
+    /// One that cannot be.
+    Unexecuted,
+    /// One whose accesses are known only in part.
     Unanalysed,
     /// A part of the run that is missing from its program.
     Lost,
@@ -53,10 +59,12 @@ pub enum Topic {
     Protected,
 }
 
-const TOPICS: [Topic; 10] = [
+const TOPICS: [Topic; 12] = [
     Topic::Unsupported,
     Topic::Refused,
-    Topic::Analysed,
+    Topic::Launched,
+    Topic::Executed,
+    Topic::Unexecuted,
     Topic::Unanalysed,
     Topic::Lost,
     Topic::Forked,
@@ -98,6 +106,15 @@ pub enum Frame {
     },
 }
 
+/// One run of a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The line of its launch.
+    pub line: u32,
+    /// Unless it is 0, that was captured, and this line launched the graph.
+    pub replay: u32,
+}
+
 /// One row of a journal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
@@ -109,6 +126,31 @@ pub enum Record {
         after: u32,
         /// The statement.
         text: String,
+    },
+    /// What a kernel turned out to touch. It stands for the kernel's own line, or ahead of its graph's launch.
+    Touched {
+        /// The kernel.
+        launch: Launch,
+        /// The statement.
+        text: String,
+    },
+    /// The line of the source from which the latest of those touched a buffer.
+    Source {
+        /// The first byte that this holds for.
+        from: u64,
+        /// The buffer and the [`Mode`](tidelock_sim::program::Mode), as in `buffer Read`.
+        access: String,
+        /// As `FILE:LINE`.
+        place: String,
+    },
+    /// A kernel has gone wrong.
+    Ended {
+        /// The kernel.
+        launch: Launch,
+        /// The statement.
+        text: String,
+        /// Its name and its line of source, as `NAME FILE:LINE`, or empty.
+        place: String,
     },
     /// A new origin. They count from 1.
     Origin {
@@ -131,6 +173,9 @@ impl Record {
     pub fn to_bytes(&self) -> Vec<u8> {
         let row: Row<&str> = match self {
             Self::Line { origin, after, text } => ('L', (*origin).into(), *after, text, ""),
+            Self::Touched { launch, text } => ('T', launch.line.into(), launch.replay, text, ""),
+            Self::Source { from, access, place } => ('W', *from, 0, access, place),
+            Self::Ended { launch, text, place } => ('E', launch.line.into(), launch.replay, text, place),
             Self::Origin { call, thread } => ('O', 0, 0, call, thread),
             Self::Frame(Frame::Code { module, address }) => ('C', *address, 0, module, ""),
             Self::Frame(Frame::Script { file, line, function }) => ('S', 0, *line, file, function),
@@ -149,6 +194,13 @@ impl Record {
         rows.map(|row| {
             Some(match row.ok()? {
                 ('L', origin, after, text, _) => Self::Line { origin: origin.try_into().ok()?, after, text },
+                ('T', line, replay, text, _) => {
+                    Self::Touched { launch: Launch { line: line.try_into().ok()?, replay }, text }
+                }
+                ('W', from, _, access, place) => Self::Source { from, access, place },
+                ('E', line, replay, text, place) => {
+                    Self::Ended { launch: Launch { line: line.try_into().ok()?, replay }, text, place }
+                }
                 ('O', _, _, call, thread) => Self::Origin { call, thread },
                 ('C', address, _, module, _) => Self::Frame(Frame::Code { module, address }),
                 ('S', _, line, file, function) => Self::Frame(Frame::Script { file, line, function }),

@@ -12,7 +12,7 @@ type Found = (Vec<(u64, usize, bool)>, bool);
 /// Each argument is a list of words.
 fn trace_in(text: &str, name: &str, arguments: &[&[u64]], thread: u32) -> Found {
     let module: Module = text.parse().unwrap();
-    let kernel = module.kernels.iter().find(|kernel| kernel.name == name).unwrap();
+    let kernel = module.kernels.iter().find(|kernel| kernel.function.name == name).unwrap();
     let mut packed = vec![0; 64];
     assert_eq!(kernel.parameters.len(), arguments.len());
     for (&Parameter { offset, len }, words) in kernel.parameters.iter().zip(arguments) {
@@ -82,7 +82,8 @@ fn hand_written_code_is_read_too() {
 
 #[test]
 fn variables_have_their_sizes() {
-    assert!(KERNELS.parse::<Module>().unwrap().variables.contains(&("table".into(), 24)));
+    let module: Module = KERNELS.parse().unwrap();
+    assert!(module.variables.iter().any(|variable| (&*variable.name, variable.len) == ("table", 24)));
 }
 
 #[test]
@@ -108,8 +109,9 @@ fn broken_text_is_refused_or_read_but_never_a_panic() {
 #[test]
 fn the_parameters_that_are_stored_through_are_found_without_a_launch() {
     let module: Module = KERNELS.parse().unwrap();
-    let stored =
-        |name: &str| module.kernels.iter().find(|kernel| kernel.name == name).unwrap().stores_through();
+    let stored = |name: &str| {
+        module.kernels.iter().find(|kernel| kernel.function.name == name).unwrap().stores_through()
+    };
     assert_eq!(stored("scale"), [false, true, false, false]);
     assert_eq!(stored("stencil"), [false, true, false]);
     assert_eq!(stored("scatter"), [false, true], "an index that was loaded is no part of its source");

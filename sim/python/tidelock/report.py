@@ -66,6 +66,8 @@ class Report:
             "unused_annotations": [],
             "refused": [],
             "launches": self._launches,
+            "executed_launches": self._launches,
+            "unexecuted": [],
             "unanalysed_launches": sum(note["count"] for note in self._on("unanalysed")),
             "unanalysed": self._on("unanalysed", "eager", "unjudged"),
             "unwatched": self._on("unwatched"),

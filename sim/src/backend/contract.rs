@@ -112,7 +112,10 @@ unsafe impl Backend for Sim {
             }
             call.load(device).map(|()| _ = call.loaded.insert(key))
         })?;
-        Ok(RawKernel::new(device, 0))
+        let modules = self.modules.as_ref().filter(|_| kernel.host_body().is_none());
+        let loaded =
+            modules.zip(kernel.ptx_source()).map(|(modules, text)| modules.load(device, text, kernel.name()));
+        Ok(RawKernel::new(device, loaded.unwrap_or(0)))
     }
 
     unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {

@@ -1,13 +1,16 @@
 //! The simulated driver as a backend of the runtime.
 
+mod bodies;
 mod chains;
 mod contract;
-
+mod declared;
 mod host;
+mod ptx;
 mod submit;
 mod view;
 
 use std::panic::Location;
+use std::sync::Arc;
 
 use tidelock::backend::{RawMemory, RawStream, Region};
 pub use view::View;
@@ -35,6 +38,8 @@ use crate::program::Name;
 #[derive(Clone, Debug)]
 pub struct Sim {
     driver: Driver,
+    /// `None` if PTX is not to be executed.
+    modules: Option<Arc<ptx::Modules>>,
 }
 
 /// The runtime logs memory handles as addresses, so each slot of the driver's table gets 4 TiB.
@@ -54,7 +59,7 @@ fn raw_memory(device: u32, memory: Id) -> driver::Result<RawMemory> {
 impl Builder {
     /// Makes the backend.
     pub fn build(self) -> Sim {
-        Sim { driver: self.build_driver() }
+        Sim { modules: self.executes.then(Arc::default), driver: self.build_driver() }
     }
 }
 

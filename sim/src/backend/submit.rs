@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tidelock::backend::{Argument, Command, Host, Piece, RawEvent, RawStream, Record, Region, Work};
 
-use super::Sim;
 use super::chains::is_chain;
+use super::declared::Declared;
 use super::host::Pinned;
+use super::{Sim, bodies};
 use crate::driver::call::Call;
 use crate::driver::commands::Header;
 use crate::driver::handles::Id;
@@ -51,21 +52,32 @@ impl Sim {
                 let statement = self.launch_statement(call, header, &command)?;
                 call.submit(header, statement, queue::Work::Opaque);
             }
-            Work::Launch { kernel, grid, args, .. } => {
+            Work::Launch { kernel, loaded, grid, args, .. } => {
                 let statement = self.launch_statement(call, header, &command)?;
-                let work = match kernel.host_body() {
-                    None => queue::Work::Opaque,
-                    Some(body) => {
+                let declared = |call: &Call<'_>| Declared::new(self, call, args, command.accesses());
+                let work = match (kernel.host_body(), &self.modules) {
+                    (Some(body), _) => {
+                        let body = bodies::verified(body, kernel.is_repeatable(), declared(call));
                         let args = args.iter().map(|arg| self.bind(call, arg)).collect::<Result<_>>()?;
-                        let (name, body) = (command.name.to_owned().into(), body.clone());
+                        let (name, site) = (command.name.to_owned().into(), Some(command.location));
                         queue::Work::Code(Arc::new(queue::Code {
                             name,
-                            site: Some(command.location),
+                            site,
                             body,
                             grid,
                             args,
                             is_callback: false,
                         }))
+                    }
+                    (None, Some(modules)) if loaded.bits() != 0 => {
+                        let launch = modules.launch(loaded.bits(), grid, args, declared(call))?;
+                        call.kernel(header, Arc::new(launch), Vec::new())
+                    }
+                    (None, modules) => {
+                        if command.accesses().any(|(_, mode)| mode.writes()) {
+                            modules.iter().for_each(|modules| modules.note_skipped());
+                        }
+                        queue::Work::Opaque
                     }
                 };
                 for arg in args {

@@ -148,7 +148,13 @@ impl State {
             Statement::Fill { .. } => self.counts.fills += 1,
             _ => self.counts.launches += 1,
         }
+        if let (Statement::Launch { .. }, Some(point)) = (&statement, self.captures.point(header.stream)) {
+            self.captures.payload(point.capture).into_iter().for_each(|recording| recording.launches += 1);
+        }
         self.witness.say(statement);
+        if let Work::Kernel(_, lines) = &mut work {
+            lines.own = self.witness.line;
+        }
         if self.faults.strikes(Fault::DeviceLoss) {
             self.discarded.push(std::mem::replace(&mut work, Work::Fault));
         }
@@ -303,7 +309,13 @@ impl Driver {
         self.call(|call| {
             let header = Header::of(stream.0, task);
             let statement = call.launch_statement(header, None, task.accesses())?;
-            let work = call.work_of(task, false)?;
+            let work = match &task.executes {
+                Some((code, reach)) => {
+                    let reach = call.bind(reach, true)?;
+                    call.kernel(header, code.clone(), reach)
+                }
+                None => call.work_of(task, false)?,
+            };
             call.check_slices(task)?;
             task.accesses().try_for_each(|(_, span)| call.commit(span))?;
             call.check_launch_fault()?;

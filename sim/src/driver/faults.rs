@@ -7,6 +7,7 @@ use super::chances::{Fault, Plan};
 use super::error::{Culprit, Error, Result};
 use super::options::Quirk;
 use super::state::State;
+use super::witness::Site;
 use crate::program::Statement;
 
 /// How long [`Driver::exit`] gives other threads to finish the calls that they have begun.
@@ -19,6 +20,13 @@ impl State {
         for each in (0..self.devices.len() as u32).filter(|&each| shared || each == device) {
             self.lose_one(each, error.clone());
         }
+    }
+
+    /// A kernel or a callback has done something that loses its device.
+    pub fn blame(&mut self, device: u32, name: tidelock::Name, site: Site, cause: &str) {
+        let place = site.map(|site| format!(" at {site}")).unwrap_or_default();
+        self.crash.get_or_insert_with(|| format!("`{name}`{place} {cause}", name = name.escape_debug()));
+        self.lose(device, cause, Some((name, site)));
     }
 
     fn lose_one(&mut self, device: u32, error: Error) {

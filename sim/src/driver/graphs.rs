@@ -3,6 +3,7 @@
 use super::call::Driver;
 use super::error::{Code, Error, Result};
 use super::handles::{Graph, Id, Stream};
+use super::kernels::Lines;
 use super::objects::{GraphNode, GraphState, Recording, Snapshot};
 use super::queue::{NodeKey, Work};
 use super::state::State;
@@ -28,6 +29,7 @@ impl State {
         self.check_not_captured(stream, "the launch of a graph")?;
         self.check_launch_fault()?;
         self.witness.say(statement);
+        let replay = (self.witness.line, self.graphs.name(graph));
         let memory = &self.graphs[graph].recording.memory;
         if memory.iter().any(|&(memory, _)| self.allocations[memory].in_graph == Some(true)) {
             return Err(Error::new(
@@ -44,7 +46,7 @@ impl State {
         let mut nodes = Vec::with_capacity(steps.len());
         let end = self.node_for(stream, Work::Join, 0);
         for (step, after) in &steps {
-            let node = self.start_step(stream, step);
+            let node = self.start_step(stream, step, replay);
             self.queue.follow(node, start);
             after.iter().flatten().for_each(|&earlier| self.queue.follow(node, nodes[earlier]));
             self.queue.follow(end, node);
@@ -58,8 +60,13 @@ impl State {
         nodes.into_iter().try_for_each(|node| self.watch_callback(stream, node))
     }
 
-    fn start_step(&mut self, stream: Id, step: &GraphNode) -> NodeKey {
+    fn start_step(&mut self, stream: Id, step: &GraphNode, replay: (u32, Name)) -> NodeKey {
         match *step {
+            GraphNode::Work(Work::Kernel(ref kernel, lines), takes_ns) => self.node_for(
+                stream,
+                Work::Kernel(kernel.clone(), Lines { replay: Some(replay), ..lines }),
+                takes_ns,
+            ),
             GraphNode::Work(ref work, takes_ns) => self.node_for(stream, work.clone(), takes_ns),
             GraphNode::Wait(event) => {
                 let node = self.node_for(stream, Work::Join, 0);
@@ -82,7 +89,7 @@ impl State {
     pub fn destroy_graph(&mut self, graph: Id) -> Result<()> {
         let name = self.live_graph(graph)?;
         self.witness.say(Statement::Destroy(name));
-        let Recording { steps, memory } = std::mem::take(&mut self.graphs[graph].recording);
+        let Recording { steps, memory, .. } = std::mem::take(&mut self.graphs[graph].recording);
         for (step, _) in steps {
             if let GraphNode::Work(work, _) = step {
                 self.discarded.push(work);

@@ -94,11 +94,13 @@ pub(crate) struct Table<T> {
     driver: u32,
     entries: SlotMap<DefaultKey, Entry<T>>,
     destroyed: VecDeque<DefaultKey>,
+    /// While this is above zero, nothing is forgotten.
+    pub holds: usize,
 }
 
 impl<T> Table<T> {
     pub fn new(noun: &'static str, driver: u32) -> Self {
-        Self { noun, driver, entries: SlotMap::new(), destroyed: VecDeque::new() }
+        Self { noun, driver, entries: SlotMap::new(), destroyed: VecDeque::new(), holds: 0 }
     }
 
     pub fn insert(&mut self, name: Name, object: T) -> Id {
@@ -128,7 +130,8 @@ impl<T> Table<T> {
     pub fn destroy(&mut self, id: Id, names: &mut Names) {
         self.entries[id.key].live = false;
         self.destroyed.push_back(id.key);
-        if self.destroyed.len() > REMEMBERED
+        while self.destroyed.len() > REMEMBERED
+            && self.holds == 0
             && let Some(oldest) = self.destroyed.pop_front().and_then(|key| self.entries.remove(key))
         {
             names.release(oldest.name);

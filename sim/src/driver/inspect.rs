@@ -100,7 +100,7 @@ impl Driver {
     /// The sink must not call the driver.
     pub fn record_to(&self, mut sink: impl Write + Send + 'static) {
         self.shared.lock(None).witness.sink = Some(Box::new(move |statement, names| {
-            sink.write_all(format!("{}\n", statement.display(names)).as_bytes()).is_ok()
+            sink.write_all(format!("{}\n", statement.display(names)).as_bytes()).ok().map(|()| 0)
         }));
     }
 

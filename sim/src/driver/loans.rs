@@ -22,6 +22,8 @@ pub struct Loan {
     pub writes: bool,
     /// Whether they are a flag, which the host may rightly watch.
     pub is_flag: bool,
+    /// Whether they are only what a kernel may touch.
+    pub is_guess: bool,
 }
 
 /// Is called under the driver's lock.
@@ -58,6 +60,7 @@ impl Loans {
                     bytes,
                     writes,
                     is_flag,
+                    is_guess: matches!(work, Work::Kernel(..)),
                 }));
             }
         }

@@ -13,7 +13,7 @@ use super::state::State;
 use crate::program::{Region, Statement};
 
 impl State {
-    fn check_room(&mut self, device: Option<u32>, len: usize) -> Result<()> {
+    pub fn check_room(&mut self, device: Option<u32>, len: usize) -> Result<()> {
         device.map_or(Ok(()), |device| self.check_device(device))?;
         if len == 0 {
             return Err(Error::new(Code::InvalidValue, "an allocation cannot be empty"));

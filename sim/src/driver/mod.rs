@@ -32,6 +32,7 @@ mod graphs;
 pub(crate) mod handles;
 mod handover;
 mod inspect;
+pub(crate) mod kernels;
 mod loans;
 pub(crate) mod memory;
 pub(crate) mod objects;
@@ -56,6 +57,8 @@ pub use counts::Counts;
 pub use error::{Code, Error, Result};
 pub use handles::{Collective, Event, Graph, Memory, Span, Stream};
 pub use inspect::Diagnosis;
+#[doc(hidden)]
+pub use kernels::{Executable, Execution};
 #[doc(hidden)]
 pub use loans::{Command, Lender, Loan};
 pub use options::{Builder, Profile, Quirk};

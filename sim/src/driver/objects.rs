@@ -106,6 +106,8 @@ pub(crate) enum GraphNode {
 /// What a capture has recorded.
 #[derive(Default)]
 pub(crate) struct Recording {
+    /// How many launches it has had.
+    pub launches: u32,
     /// Each step, and the earlier steps that it follows.
     pub steps: Vec<(GraphNode, [Option<usize>; 2])>,
     /// The memory that the graph allocates, and whether it frees it too.

@@ -84,6 +84,7 @@ pub struct Builder {
     pub(crate) single_threaded: bool,
     pub(crate) record: bool,
     pub(crate) checked: bool,
+    pub(crate) executes: bool,
     pub(crate) faults: Plan,
     pub(crate) strict: bool,
     pub(crate) quirks: Vec<Quirk>,
@@ -101,6 +102,7 @@ impl Builder {
             single_threaded: false,
             record: false,
             checked: true,
+            executes: true,
             faults: Plan::default(),
             strict: false,
             quirks: Vec::new(),
@@ -148,6 +150,12 @@ impl Builder {
     /// Whether the checker watches. On by default; without it there are no findings.
     pub fn checked(self, checked: bool) -> Self {
         Self { checked, ..self }
+    }
+
+    /// Whether a runtime's kernels that have PTX and no host body are executed. On by default; without it they change no
+    /// bytes, and take none of the host's time.
+    pub fn execute(self, executes: bool) -> Self {
+        Self { executes, ..self }
     }
 
     /// Switches on those of `quirks` that the profile can have. None is on by default.

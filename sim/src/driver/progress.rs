@@ -39,8 +39,13 @@ impl Call<'_> {
         let (work, device) = (std::mem::take(&mut node.work), node.device);
         state.witness.ran(node.lane, node.finish_ns());
         let is_post = matches!(work, Work::Post(..));
-        let written: Vec<_> =
-            if state.flags.is_empty() { Vec::new() } else { work.places().filter(|place| place.1).collect() };
+        let is_kernel = matches!(work, Work::Kernel(..));
+        state.allocations.holds -= usize::from(is_kernel);
+        let written: Vec<_> = if state.flags.is_empty() || is_kernel {
+            Vec::new()
+        } else {
+            work.places().filter(|place| place.1).collect()
+        };
         match work {
             Work::Free(block) => state.blocks.remove(block),
             // The command still passes in its turn: work on other devices may be ordered through it.
@@ -52,6 +57,7 @@ impl Call<'_> {
             Work::Store(to, contents) => state.blocks.store(to, contents),
             Work::Post(to, value) => state.blocks.store(to, Contents::of(&value.to_le_bytes()[..to.len])),
             Work::Code(code) => self.run_code(code, device),
+            Work::Kernel(kernel, lines) => state.execute(&kernel, lines, device),
             Work::Fault => state.lose(device, "an injected fault", None),
             Work::Join | Work::Stamp(_) | Work::Opaque | Work::Touch(_) => {}
         }
@@ -86,9 +92,7 @@ impl Call<'_> {
             })
         });
         if let Err(cause) = outcome {
-            let place = site.map(|site| format!(" at {site}")).unwrap_or_default();
-            self.crash.get_or_insert_with(|| format!("`{name}`{place} {cause}", name = name.escape_debug()));
-            return self.lose(device, &cause, Some((name, site)));
+            return self.blame(device, name, site, &cause);
         }
         for (index, place, before) in outputs {
             if let Ok(after) = call.read::<u8>(index) {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use tidelock::{Grid, HostBody};
 
 use super::bytes::{BlockKey, Contents, Place};
+use super::kernels::{Kernel, Lines};
 use super::witness::Site;
 
 slotmap::new_key_type! { pub(crate) struct NodeKey; }
@@ -27,6 +28,7 @@ pub(crate) enum Work {
     /// As `Opaque`, for a kernel whose arguments are to be known.
     Touch(Arc<[Bound]>),
     Code(Arc<Code>),
+    Kernel(Arc<Kernel>, Lines),
     Copy {
         from: Place,
         to: Place,
@@ -40,13 +42,14 @@ pub(crate) enum Work {
 }
 
 impl Work {
-    /// The bytes that it touches, and whether it writes them.
+    /// The bytes that it touches, or if it is a `Kernel` may touch, and whether it writes them.
     pub fn places(&self) -> impl Iterator<Item = (Place, bool)> {
         let (ends, args): (_, &[_]) = match *self {
             Self::Copy { from, to } => ([Some((from, false)), Some((to, true))], &[]),
             Self::Store(to, _) | Self::Post(to, _) => ([None, Some((to, true))], &[]),
             Self::Touch(ref args) => ([None; 2], args),
             Self::Code(ref code) => ([None; 2], &code.args),
+            Self::Kernel(ref kernel, _) => ([None; 2], &kernel.reach),
             _ => ([None; 2], &[]),
         };
         ends.into_iter().flatten().chain(args.iter().filter_map(|arg| match *arg {
@@ -79,6 +82,8 @@ pub(crate) struct Node {
     /// Its stream's number, in order of creation.
     pub lane: u32,
     pub takes_ns: u64,
+    /// Its own, in order of submission.
+    pub number: u64,
     ready_ns: u64,
     blockers: u32,
     needed_in: u64,
@@ -109,6 +114,7 @@ pub(crate) struct Queue {
     pub changes: u64,
     /// Nodes whose `needed_in` is one more than this are needed, and so is all that they follow.
     epoch: u64,
+    added: u64,
     stack: Vec<NodeKey>,
 }
 
@@ -120,7 +126,16 @@ impl Queue {
 
     /// Adds a command that is held until [`Self::unblock`].
     pub fn add(&mut self, work: Work, device: u32, lane: u32, takes_ns: u64) -> NodeKey {
-        self.nodes.insert(Node { work, device, lane, takes_ns, blockers: 1, ..Node::default() })
+        self.added += 1;
+        self.nodes.insert(Node {
+            work,
+            device,
+            lane,
+            takes_ns,
+            number: self.added,
+            blockers: 1,
+            ..Node::default()
+        })
     }
 
     pub fn hold(&mut self, node: NodeKey) {

@@ -56,6 +56,7 @@ pub(crate) struct Scheduler {
     pub handed_over: bool,
     /// Whoever calls the driver decides when a query is to succeed.
     pub is_steered: bool,
+    seed: u64,
     options: Vec<usize>,
 }
 
@@ -71,6 +72,7 @@ impl Scheduler {
             has_callbacks: false,
             handed_over: false,
             is_steered: false,
+            seed,
             options: Vec::new(),
         }
     }
@@ -129,6 +131,11 @@ impl Scheduler {
             Schedule::Random if may_stop && self.rng.u8(..) >= self.pace => return None,
             Schedule::Path(_) if may_stop => self.choose(count + 1).checked_sub(1)?,
             Schedule::Random | Schedule::Path(_) => self.choose(count),
+            // Work that overtakes all that it may is the likeliest to give a racy program a wrong answer.
+            _ if self.is_steered && self.seed == 0 => {
+                return self.options.iter().copied().max_by_key(|&i| node(i).number);
+            }
+            _ if self.is_steered && self.seed > 1 => self.choose(count),
             _ => {
                 let is_late = |node: &Node| match self.schedule {
                     Schedule::Starve(lane) => node.lane == lane,

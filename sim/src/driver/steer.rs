@@ -44,7 +44,7 @@ impl Driver {
     /// From now on `sink` gets each statement and `lender` each loan, and no number of queries finishes work.
     pub fn steer(
         &self,
-        sink: impl FnMut(&Statement, &Names) -> bool + Send + 'static,
+        sink: impl FnMut(&Statement, &Names) -> Option<u32> + Send + 'static,
         lender: impl Lender + 'static,
     ) {
         let mut call = self.shared.lock(None);

@@ -100,6 +100,7 @@ impl State {
     /// Adds a held command for a stream, which is not yet in the stream's order.
     pub fn node_for(&mut self, stream: Id, work: Work, takes_ns: u64) -> NodeKey {
         let StreamState { device, lane, .. } = self.streams[stream];
+        self.allocations.holds += usize::from(matches!(work, Work::Kernel(..)));
         let node = self.queue.add(work, device, lane, takes_ns);
         self.loans.begin(node, &self.queue.nodes[node].work, &self.blocks);
         node

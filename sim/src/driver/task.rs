@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use tidelock::{Grid, HostBody, HostCall, Name};
 
 use super::handles::Span;
+use super::kernels::Executable;
 use crate::program::{DEFAULT_TAKES_NS, Mode};
 
 /// One launch of a kernel, or one callback: its name, its arguments and perhaps a body.
@@ -20,6 +21,8 @@ pub struct Task {
     pub(crate) name: Name,
     pub(crate) args: Vec<Arg>,
     pub(crate) body: Option<Arc<HostBody>>,
+    /// Code to run instead, and the host memory that it may touch.
+    pub(crate) executes: Option<(Arc<dyn Executable>, Vec<Arg>)>,
     pub(crate) grid: Grid,
     pub(crate) takes_ns: u64,
 }
@@ -38,7 +41,14 @@ impl Task {
     /// A task that touches nothing and takes a microsecond.
     pub fn new(name: impl Into<Name>) -> Self {
         let grid = Grid::new([1; 3], [1; 3]);
-        Self { name: name.into(), args: Vec::new(), body: None, grid, takes_ns: DEFAULT_TAKES_NS }
+        Self {
+            name: name.into(),
+            args: Vec::new(),
+            body: None,
+            executes: None,
+            grid,
+            takes_ns: DEFAULT_TAKES_NS,
+        }
     }
 
     fn with(mut self, arg: Arg) -> Self {
@@ -80,6 +90,13 @@ impl Task {
     /// Gives the code that runs when the stream gets there. An error or a panic loses the device.
     pub fn body(self, body: impl Fn(&HostCall) -> tidelock::Result<()> + Send + Sync + 'static) -> Self {
         Self { body: Some(Arc::new(body)), ..self }
+    }
+
+    /// Gives a kernel code that finds its own memory, and the host memory that it may reach.
+    #[doc(hidden)]
+    pub fn executes(self, code: impl Executable + 'static, reach: Vec<(Mode, Span)>) -> Self {
+        let reach = reach.into_iter().map(|(mode, span)| Arg::Memory(mode, span)).collect();
+        Self { executes: Some((Arc::new(code), reach)), ..self }
     }
 
     pub(crate) fn accesses(&self) -> impl Iterator<Item = (Mode, Span)> {

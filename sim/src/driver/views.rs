@@ -38,6 +38,12 @@ impl Views {
         self.0.extend(text.map(|text| ((memory, bytes.start), view(text))));
     }
 
+    /// The name of the part that holds a byte of an allocation.
+    pub fn text(&self, memory: Name, byte: u64) -> Option<&tidelock::Name> {
+        let (_, view) = self.0.range((memory, 0)..=(memory, byte)).next_back()?;
+        (byte < view.end).then_some(&view.text)
+    }
+
     /// Puts views into a statement. `declare` is given the text and the bytes of each that is used for the first time.
     pub fn apply(&mut self, statement: &mut Statement, mut declare: impl FnMut(&str, Region) -> Name) {
         let mut apply = |region| self.apply_to(region, &mut declare);

@@ -19,8 +19,8 @@ const MAX_SPELLINGS: usize = 1 << 14;
 /// Room for the statements of a short run, of which the explorer makes thousands.
 const SHORT_RUN: usize = 256;
 
-/// Takes each statement, and says whether it could.
-pub(crate) type Sink = Box<dyn FnMut(&Statement, &Names) -> bool + Send>;
+/// Takes each statement, and gives its line if it could.
+pub(crate) type Sink = Box<dyn FnMut(&Statement, &Names) -> Option<u32> + Send>;
 
 pub(crate) struct Witness {
     pub names: Names,
@@ -28,6 +28,8 @@ pub(crate) struct Witness {
     pub checker: Option<Checker>,
     pub recorded: Option<Vec<Statement>>,
     pub sink: Option<Sink>,
+    /// The line that the sink gave to the last statement.
+    pub line: u32,
     /// The site of the call in progress.
     pub site: Site,
     /// The checker's site `n` is `sites[n - 1]`, and its site 0 is `None`.
@@ -51,6 +53,7 @@ impl Witness {
             checker: checked.then(Checker::new),
             recorded: record.then(|| Vec::with_capacity(SHORT_RUN)),
             sink: None,
+            line: 0,
             site: None,
             sites: Vec::new(),
             site_numbers: FxHashMap::default(),
@@ -126,7 +129,8 @@ impl Witness {
             }
         }
         if let Some(sink) = &mut self.sink {
-            self.unchecked += u64::from(!sink(&statement, &self.names));
+            let line = sink(&statement, &self.names);
+            (self.line, self.unchecked) = (line.unwrap_or(0), self.unchecked + u64::from(line.is_none()));
         }
         if let Some(recorded) = &mut self.recorded {
             recorded.push(statement);

@@ -215,7 +215,9 @@ fn edit_regions(statement: &mut Statement, edit: &impl Fn(&mut Region)) {
         | Statement::Read(region)
         | Statement::Write(region) => edit(region),
         Statement::Copy { from, to, .. } => [from, to].into_iter().for_each(edit),
-        Statement::Launch { accesses, .. } => accesses.iter_mut().for_each(|access| edit(&mut access.1)),
+        Statement::Launch { accesses, .. } | Statement::Amend { accesses, .. } => {
+            accesses.iter_mut().for_each(|access| edit(&mut access.1))
+        }
         Statement::Callback { body, .. } => edit_regions(body, edit),
         _ => {}
     }

@@ -1,4 +1,4 @@
-//! The examples' own code, each of which checks its result, on every backend that can run its kernels.
+//! The examples' own code, each of which checks its result, on every backend.
 
 #![allow(dead_code, clippy::duplicate_mod, reason = "each example is a whole program")]
 
@@ -14,15 +14,13 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::process::ExitCode;
 
 use tidelock::PoolOptions;
-use tidelock_tests::standin::Param::{Reads, Word, Writes};
-use tidelock_tests::{Fixture, Kind, Outcome, Scenario, scenario, standin};
+use tidelock_tests::{Fixture, Kind, Outcome, Scenario, scenario};
 
 pub fn scenarios() -> Vec<Scenario> {
     let all = [
         scenario!(cholesky_has_a_small_residual),
         scenario!(pipeline_stays_within_its_budget),
-        // The stand-in must be told a kernel's extents, and these depend on a table in device memory.
-        scenario!(decode_agrees_with_the_host).on(&[Kind::Sim, Kind::SimOpenCl, Kind::OpenCl, Kind::Gpu]),
+        scenario!(decode_agrees_with_the_host),
         scenario!(a_closed_pipe_ends_an_example_quietly).on(&[Kind::Host]),
     ];
     // A child's output is shown only if it fails.
@@ -30,13 +28,6 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 fn cholesky_has_a_small_residual(fixture: &Fixture) -> Outcome {
-    if fixture.kind() == Kind::StandIn {
-        const TILE: u32 = cholesky::kernels::TILE.pow(2) as u32;
-        let [factor, solve, update] = cholesky::kernels::all();
-        standin::register(&factor, |_| vec![Writes(TILE)]);
-        standin::register(&solve, |_| vec![Reads(TILE), Writes(TILE)]);
-        standin::register(&update, |_| vec![Reads(TILE), Reads(TILE), Writes(TILE)]);
-    }
     let runtime = fixture.runtime()?;
     cholesky::run(&runtime, 1, 1)?;
     cholesky::run(&runtime, 256, 1)?;
@@ -47,9 +38,6 @@ fn cholesky_has_a_small_residual(fixture: &Fixture) -> Outcome {
 
 fn pipeline_stays_within_its_budget(fixture: &Fixture) -> Outcome {
     const BUDGET: usize = 3 << 20;
-    if fixture.kind() == Kind::StandIn {
-        standin::register(&pipeline::kernel(), |word| vec![Reads(word(2)), Writes(word(2)), Word]);
-    }
     let runtime = fixture.runtime_with(|builder| builder.pool(PoolOptions::new().budget(BUDGET)))?;
     pipeline::run(&runtime, 12)?;
     assert!(runtime.memory_stats(0)?.peak_reserved_bytes <= BUDGET);

@@ -1,5 +1,6 @@
 //! `tidelock exec`
 
+mod journal;
 mod launch;
 mod library;
 mod process;
@@ -22,7 +23,6 @@ use crate::input::{Input, shown};
 use crate::outputs::{Outputs, probe, write_file};
 
 #[derive(clap::Args)]
-#[command(after_help = "Kernels are not executed, so their results are wrong. Copies move real bytes.")]
 pub struct Arguments {
     /// The simulated CUDA library [default: beside this command]
     #[arg(long, value_name = "PATH", env = "TIDELOCK_LIBRARY")]
@@ -43,7 +43,7 @@ pub struct Arguments {
     /// Stop the program after this long, and report on what it did
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
-    /// Run the program up to N times, with other answers to its queries, until one run has an error
+    /// Run the program up to N times, with other answers to its queries and other orders of work, until one run has an error
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     seeds: u64,
     /// The seed of the run, or of the first. Seed 0 gives the answers most likely to expose a race
@@ -52,6 +52,9 @@ pub struct Arguments {
     /// Leave pinned and managed memory unprotected, and so miss the host's accesses to it
     #[arg(long)]
     ignore_host_memory: bool,
+    /// Do not execute kernels, for a program that is too heavy. Their results are wrong, and their accesses guessed
+    #[arg(long)]
+    no_execute: bool,
     #[command(flatten)]
     outputs: Outputs,
     /// The program and its arguments
@@ -139,6 +142,7 @@ fn run_once(
     command.env(protocol::DEVICES, arguments.devices.to_string()).env(protocol::SEED, seed.to_string());
     command
         .env(protocol::UNWATCHED, u8::from(arguments.ignore_host_memory).to_string())
+        .env(protocol::UNEXECUTED, u8::from(arguments.no_execute).to_string())
         .env_remove(protocol::ANNOTATIONS);
     // They go where the program finds them even if they came down a pipe.
     if let Some((input, _)) = annotations {

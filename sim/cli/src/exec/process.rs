@@ -1,19 +1,20 @@
-//! Reads the journal of one process, and checks what it did.
+//! Checks what one process did.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::hash::Hash;
 use std::path::Path;
 
-use tidelock_libcuda::protocol::{Note, Record, Topic};
-use tidelock_trace::checker::Report;
+use tidelock_libcuda::protocol::Note;
+use tidelock_trace::checker::{Party, Report};
 use tidelock_trace::program::{Program, Statement};
 use tidelock_trace::report::{Caller, Sheet};
 use tidelock_trace::run::Origin;
 
-use super::symbols::{self, Recorded};
+use super::journal::{Journal, Line};
+use super::symbols;
 use crate::console::{Progress, Unusable};
-use crate::input::{Input, shown};
+use crate::input::{Input, printable, shown};
 
 pub struct Process {
     /// The run as a `.tide` program.
@@ -22,8 +23,7 @@ pub struct Process {
     program: Program,
     found: Report,
     callers: Vec<Caller>,
-    /// For each line, its place among those.
-    origins: Vec<usize>,
+    lines: Vec<Line>,
 }
 
 /// Gives equal keys equal numbers.
@@ -36,50 +36,60 @@ impl Process {
     pub fn load(journal: &Path, name: String) -> Result<Self, Unusable> {
         let file = File::open(journal)
             .map_err(|error| Unusable::new(format_args!("cannot read {}: {error}", shown(journal))))?;
-        // Each line has the number of the line that it stands at or behind.
-        let (mut recorded, mut lines, mut notes) =
-            (vec![Recorded::default()], Vec::<(u32, usize, String)>::new(), Vec::new());
-        for record in Record::read_all(file) {
-            match record {
-                Some(Record::Line { origin, after: 0, text }) if (origin as usize) < recorded.len() => {
-                    lines.push((lines.len() as u32 + 1, origin as usize, text));
-                }
-                Some(Record::Line { origin, after, text })
-                    if (origin as usize) < recorded.len() && (after as usize) <= lines.len() =>
-                {
-                    let callback = lines[after as usize - 1].2.rsplit_once(' ').unwrap_or_default().0;
-                    lines.push((after, origin as usize, format!("{callback} {text}")));
-                }
-                Some(Record::Origin { call, thread }) => {
-                    recorded.push(Recorded { call, thread, frames: Vec::new() })
-                }
-                Some(Record::Frame(frame)) => {
-                    recorded.last_mut().into_iter().for_each(|last| last.frames.push(frame.clone()))
-                }
-                Some(Record::Note(note)) => notes.push(note),
-                _ => notes.push(Note {
-                    topic: Topic::Lost,
-                    subject: String::new(),
-                    detail: "a part of the recording cannot be read".into(),
-                }),
-            }
+        let Journal { origins, mut lines, notes, .. } = Journal::read(file);
+        let mut text = String::new();
+        for line in &mut lines {
+            let call = &*origins[line.origin].call;
+            text.extend([
+                &*std::mem::take(&mut line.text),
+                if call.is_empty() { "" } else { "  # " },
+                call,
+                "\n",
+            ]);
         }
-        lines.sort_by_key(|line| line.0);
-        let (mut text, origins) = (String::new(), lines.iter().map(|line| line.1).collect::<Vec<_>>());
-        for (_, origin, statement) in lines {
-            let call = &*recorded[origin].call;
-            text.extend([&*statement, if call.is_empty() { "" } else { "  # " }, call, "\n"]);
+        let (input, mut callers) = (Input { name, text }, symbols::callers(&origins));
+        for (origin, launch) in lines.iter().filter_map(|line| Some((line.origin, line.launch?))) {
+            let stack = callers[launch].stack.clone();
+            callers[origin].stack.extend(stack);
         }
-        let (input, callers) = (Input { name, text }, symbols::callers(&recorded));
         let program = input.parse()?;
-        let found = check(&input, &program, &callers, &origins)?;
-        Ok(Self { input, notes, program, found, callers, origins })
+        let found = check(&input, &program, &callers, &lines)?;
+        Ok(Self { input, notes, program, found, callers, lines })
+    }
+
+    fn line(&self, number: u32) -> &Line {
+        &self.lines[number as usize - 1]
+    }
+
+    /// Where in its kernel a party made its access, or where its kernel was launched.
+    fn note_on(&self, party: &Party) -> Option<String> {
+        let (line, names) = (self.line(party.site), self.program.names());
+        if let Some(launch) = line.launch {
+            return Some(format!("the kernel is launched at {}", self.callers[launch].stack.first()?));
+        }
+        let access = party.access.as_ref()?;
+        let wanted = format!("{} {:?}", &names[access.through], access.mode);
+        let source = line
+            .sources
+            .iter()
+            .rfind(|source| source.access == wanted && source.from <= access.bytes.start)?;
+        Some(format!(
+            "`{}` touches `{}` at {}",
+            &names[party.label?],
+            &names[access.through],
+            printable(&source.place)
+        ))
     }
 
     pub fn sheet(&self) -> Sheet<'_> {
-        Sheet::of_run(&self.input.name, &self.program, &self.found, |line| {
-            &self.callers[self.origins[line as usize - 1]]
-        })
+        let mut sheet = Sheet::of_run(&self.input.name, &self.program, &self.found, |line| {
+            &self.callers[self.line(line).origin]
+        });
+        for entry in &mut sheet.entries {
+            entry.notes.extend(entry.finding.parties().iter().filter_map(|party| self.note_on(party)));
+            entry.notes.dedup();
+        }
+        sheet
     }
 
     /// Whether it made anything on the device, or gave it anything to do.
@@ -94,12 +104,7 @@ impl Process {
     }
 }
 
-fn check(
-    input: &Input,
-    program: &Program,
-    callers: &[Caller],
-    origins: &[usize],
-) -> Result<Report, Unusable> {
+fn check(input: &Input, program: &Program, callers: &[Caller], run: &[Line]) -> Result<Report, Unusable> {
     let (mut stacks, mut lines) = (HashMap::new(), HashMap::new());
     let distinct = callers.iter().map(|Caller { call, stack, .. }| Origin {
         stack: number(&mut stacks, (call, stack)),
@@ -107,7 +112,7 @@ fn check(
         only_waits: call.as_ref().is_some_and(|call| call.contains("Synchronize")),
     });
     let distinct: Vec<_> = distinct.collect();
-    let origins: Vec<_> = origins.iter().map(|&origin| distinct[origin]).collect();
+    let origins: Vec<_> = run.iter().map(|line| distinct[line.origin]).collect();
     let mut progress = Progress::new("checking", &input.name);
     program
         .check_run(&origins, |done, total| progress.update(done, total))

@@ -61,7 +61,7 @@ impl Summary {
             spoiler
                 .is_some_and(|spoiler| !suppressions.covers(spoiler.1, std::slice::from_ref(&note.subject)))
         });
-        let launched = notes.keys().filter(|note| matches!(note.topic, Topic::Analysed | Topic::Unanalysed));
+        let launched = notes.keys().filter(|note| note.topic == Topic::Launched);
         Self {
             ending,
             seed,
@@ -118,15 +118,23 @@ impl Summary {
         }
         self.list(out, Topic::Unsupported, "calls that are not supported")?;
         self.list(out, Topic::Refused, "calls that the driver refused")?;
-        let unanalysed = self.total(Topic::Unanalysed);
-        let launches = unanalysed + self.total(Topic::Analysed);
-        if launches > 0 {
+        let [launches, executed, unexecuted, unanalysed] =
+            [Topic::Launched, Topic::Executed, Topic::Unexecuted, Topic::Unanalysed]
+                .map(|topic| self.total(topic));
+        if unexecuted > 0 {
             writeln!(
                 out,
-                "kernels were not executed; {unanalysed} of {launches} launches could not be analysed"
+                "{unexecuted} of {launches} launches were not executed, so the program's results are not real; {unanalysed} could not be analysed"
             )?;
         }
-        self.list(out, Topic::Unanalysed, "kernels with lifetime checks only, for some or all arguments")?;
+        if let left @ 1.. = launches.saturating_sub(executed + unexecuted) {
+            writeln!(
+                out,
+                "{left} of {launches} launches never ran, and are checked only by their first threads"
+            )?;
+        }
+        self.list(out, Topic::Unexecuted, "kernels that were not executed")?;
+        self.list(out, Topic::Unanalysed, "kernels whose accesses are known only in part")?;
         self.list(out, Topic::Unwatched, "host memory that was not watched")?;
         if let held @ 1.. = self.total(Topic::Held) {
             writeln!(
@@ -185,7 +193,9 @@ impl Summary {
         report["unsupported"] = json!(unsupported);
         report["unused_annotations"] = json!(self.unused_annotations);
         report["refused"] = list(Topic::Refused);
-        report["launches"] = json!(self.total(Topic::Analysed) + self.total(Topic::Unanalysed));
+        report["launches"] = json!(self.total(Topic::Launched));
+        report["executed_launches"] = json!(self.total(Topic::Executed));
+        report["unexecuted"] = list(Topic::Unexecuted);
         report["unanalysed_launches"] = json!(self.total(Topic::Unanalysed));
         report["unanalysed"] = list(Topic::Unanalysed);
         report["unwatched"] = list(Topic::Unwatched);

@@ -1,19 +1,18 @@
-//! Decides what a launch touches. A missed race is better than a false one, so it claims only bytes that
-//! an annotation names or that the PTX shows.
+//! Decides what a launch touches, without running it. A missed race is better than a false one, so it claims only
+//! bytes that an annotation names or that the PTX shows.
 
 use std::collections::BTreeSet;
 
-use tidelock_sim::Task;
+use tidelock_sim::program::Mode;
+use tidelock_sim::{Span, Task};
 
 use super::abi::{Address, KernelCall, Shape};
-use super::addresses::Allocation;
-use super::journal::JOURNAL;
+use super::addresses::{Allocation, FIRST_DEVICE_ADDRESS};
 use super::lock;
 use super::objects::Function;
 use super::process::Cuda;
 use super::status::{Result, require};
 use crate::annotations::Claim;
-use crate::protocol::Topic;
 use crate::ptx::{self, Access, Parameter};
 
 /// A launch's arguments, copied at the call (C69).
@@ -54,6 +53,15 @@ impl Arguments {
     }
 }
 
+/// What stands for a launch until it has been executed.
+pub struct Inferred {
+    pub task: Task,
+    /// Why it may touch more than the task says.
+    pub gap: Option<&'static str>,
+    /// The pinned and managed memory that its arguments point into.
+    pub reach: Vec<(Mode, Span)>,
+}
+
 fn words(count: usize) -> Vec<Parameter> {
     (0..count).map(|index| Parameter { offset: 8 * index, len: 8 }).collect()
 }
@@ -72,8 +80,7 @@ impl Cuda {
         arguments.parameters.iter().flat_map(in_parameter).collect()
     }
 
-    /// A task with the accesses of a kernel that is not executed.
-    pub fn infer(&self, function: &Function, shape: Shape, arguments: &Arguments) -> Result<Task> {
+    pub fn infer(&self, function: &Function, shape: Shape, arguments: &Arguments) -> Result<Inferred> {
         let pointers = self.pointers(arguments);
         let (accesses, gap) = match (self.annotations.get(&function.name), function.code()) {
             (Some(claims), _) => self.claimed(claims, arguments),
@@ -81,12 +88,6 @@ impl Cuda {
             (None, None) if function.parameters().is_some() => (Vec::new(), Some("it has no PTX")),
             (None, None) => (Vec::new(), Some("it is in a fatbin, so even its arguments are unknown")),
         };
-        JOURNAL.write(
-            gap.map_or(Topic::Analysed, |_| Topic::Unanalysed),
-            &function.name,
-            gap.unwrap_or_default(),
-        );
-
         let mut task = Task::new(function.name.clone());
         for (Access { address, len, writes }, allocation) in &accesses {
             let span = allocation.span(*address as Address, *len)?;
@@ -101,7 +102,16 @@ impl Cuda {
                 task = task.uses(allocation.span(*address, 1)?);
             }
         }
-        Ok(task)
+        let reach = pointers.iter().filter(|(_, allocation)| allocation.base < FIRST_DEVICE_ADDRESS).map(
+            |(_, allocation)| {
+                let mut own =
+                    accesses.iter().filter(|(_, touched)| touched.base == allocation.base).peekable();
+                let only_reads =
+                    gap.is_none() && own.peek().is_some() && own.all(|(access, _)| !access.writes);
+                (if only_reads { Mode::Read } else { Mode::Write }, allocation.memory.into())
+            },
+        );
+        Ok(Inferred { task, gap, reach: reach.collect() })
     }
 
     fn claimed(&self, claims: &[Claim], arguments: &Arguments) -> Found {

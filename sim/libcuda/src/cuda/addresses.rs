@@ -16,6 +16,8 @@ use super::status::{INVALID_VALUE, OUT_OF_MEMORY, Result, answer, misuse};
 /// Above what a process can map with four levels of page tables.
 pub const FIRST_DEVICE_ADDRESS: Address = 1 << 48;
 const ALIGNMENT: usize = 512;
+/// Between two allocations, so that a kernel which runs off one does not land in the next.
+const GAP: usize = 1 << 28;
 
 /// Which call made an allocation, and so which may free it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,12 +71,12 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    /// Leaves a gap, so that a pointer just past the end belongs to nothing.
     pub fn reserve(&mut self, len: usize) -> Result<Address> {
         let base = FIRST_DEVICE_ADDRESS + self.used_bytes;
         let end = base
             .checked_add(len)
-            .and_then(|end| end.checked_add(2 * ALIGNMENT))
+            .and_then(|end| end.checked_add(GAP))
+            .filter(|&end| end < isize::MAX as usize)
             .ok_or(answer(OUT_OF_MEMORY))?;
         self.used_bytes = (end - FIRST_DEVICE_ADDRESS) / ALIGNMENT * ALIGNMENT;
         Ok(base)
@@ -94,8 +96,21 @@ impl Addresses {
         (address < last.base + last.len).then_some(last)
     }
 
-    /// Notes that the driver has freed an allocation.
-    pub fn retire(&mut self, base: Address) {
+    /// The allocation that an address has most likely strayed from.
+    pub fn near(&self, address: Address) -> Option<&Allocation> {
+        let around = self
+            .allocations
+            .range(..=address)
+            .next_back()
+            .into_iter()
+            .chain(self.allocations.range(address..).next());
+        let distance =
+            |found: &&Allocation| address.abs_diff(address.clamp(found.base, found.base + found.len));
+        around.map(|found| found.1).filter(|found| distance(found) < GAP).min_by_key(distance)
+    }
+
+    /// Notes that the driver has freed an allocation. Older ones are forgotten, unless a kernel `may_use` them.
+    pub fn retire(&mut self, base: Address, may_use: bool) {
         let Some(allocation) = self.allocations.get_mut(&base) else { return };
         match allocation.origin {
             Origin::Graph => {}
@@ -107,7 +122,8 @@ impl Addresses {
                 self.freed.push_back(base);
             }
         }
-        if self.freed.len() > REMEMBERED
+        while self.freed.len() > REMEMBERED
+            && !may_use
             && let Some(oldest) = self.freed.pop_front()
         {
             self.allocations.remove(&oldest);

@@ -29,6 +29,8 @@ const POLLS: u32 = 32;
 thread_local! {
     static STEPS: Cell<u32> = const { Cell::new(0) };
     static FLAG_READS: Cell<u32> = const { Cell::new(0) };
+    /// The last access that a kernel may conflict with, and how often it has come again.
+    static REPEATS: Cell<((Address, bool), u32)> = const { Cell::new(((0, false), 0)) };
     /// The pages that are open for the one instruction that this thread is stepping through.
     static STEPPING: Cell<[Address; 4]> = const { Cell::new([0; 4]) };
 }
@@ -58,6 +60,7 @@ pub fn install() {
 /// This thread makes a driver call, or ends a callback: what it touches next is worth a look again.
 pub fn rearm() {
     STEPS.set(0);
+    REPEATS.take();
     pages::with(pages::Pages::close);
 }
 
@@ -158,6 +161,20 @@ fn on_fault(address: Address, context: &mut libc::ucontext_t) -> Option<()> {
                 }
             }
         }
+        // Which bytes a kernel touches is not known yet, so the checker hears of each access.
+        Some((loan, _, span)) if loan.is_guess => {
+            let (last, times) = REPEATS.get();
+            let times = if last == (address, writes) { times + 1 } else { 0 };
+            REPEATS.set(((address, writes), times));
+            if times == 0 {
+                ORIGIN.set(origins::here(""));
+                let _ = driver.note_access(span, writes);
+            }
+            let is_stepping = step_on(address, context)?;
+            if !writes && RUNNING.get().is_none() && (times >= POLLS || !is_stepping) {
+                driver.hurry(Awaited::Command(loan.command));
+            }
+        }
         Some((loan, pages, span)) => {
             ORIGIN.set(origins::here(""));
             // It fails only if another thread has just freed the memory.
@@ -168,17 +185,22 @@ fn on_fault(address: Address, context: &mut libc::ucontext_t) -> Option<()> {
             }
             open(pages)?;
         }
-        None => {
-            STEPS.set(STEPS.get().saturating_add(1));
-            let is_filled = ALL_STEPS
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |all| (all < FILL).then_some(all + 1))
-                .is_err();
-            let goes_on = STEPS.get() <= MOST_STEPS[usize::from(is_filled)]
-                || pages::with(|pages| pages.has_flag(&page))?;
-            if !(goes_on && begin_step(address, context)) {
-                JOURNAL.write(Topic::Unwatched, "a page", "the host was busy with other bytes of it");
-            }
-        }
+        None => _ = step_on(address, context)?,
     }
     open(page)
+}
+
+/// Has the page protected again after this access, unless there have been too many. Returns whether it will be.
+fn step_on(address: Address, context: &mut libc::ucontext_t) -> Option<bool> {
+    STEPS.set(STEPS.get().saturating_add(1));
+    let is_filled = ALL_STEPS
+        .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |all| (all < FILL).then_some(all + 1))
+        .is_err();
+    let goes_on = STEPS.get() <= MOST_STEPS[usize::from(is_filled)]
+        || pages::with(|pages| pages.has_flag(&page_of(address)))?;
+    let is_stepping = goes_on && begin_step(address, context);
+    if !is_stepping {
+        JOURNAL.write(Topic::Unwatched, "a page", "the host was busy with other bytes of it");
+    }
+    Some(is_stepping)
 }

@@ -1,11 +1,13 @@
 //! Host memory that the program and the simulated device both touch.
 
 use std::ptr;
+use std::sync::atomic::Ordering;
 
 use tidelock_sim::driver::Backing;
 
 use super::abi::Address;
 use super::pages;
+use super::phase::EXITED;
 use super::status::{OUT_OF_MEMORY, Result, answer};
 
 /// Pages that this library allocated. They cost nothing until they are touched.
@@ -56,6 +58,11 @@ impl HostBytes {
 impl Backing for HostBytes {
     fn read(&self, offset: usize, into: &mut [u8]) {
         let (start, len) = (self.0 + offset, into.len());
+        // By then the program may have given up memory that it registered.
+        if EXITED.load(Ordering::SeqCst) {
+            pages::with(|pages| pages.reach(start..start + len, || StaleBytes(self.0).read(offset, into)));
+            return;
+        }
         // SAFETY: `at` was promised that the memory is valid, and `into` is the driver's own.
         let copy = || unsafe {
             ptr::copy_nonoverlapping(ptr::with_exposed_provenance(start), into.as_mut_ptr(), len)
@@ -69,7 +76,9 @@ impl Backing for HostBytes {
         let copy = || unsafe {
             ptr::copy_nonoverlapping(from.as_ptr(), ptr::with_exposed_provenance_mut(start), len)
         };
-        pages::with(|pages| pages.reach(start..start + len, copy));
+        if !EXITED.load(Ordering::SeqCst) {
+            pages::with(|pages| pages.reach(start..start + len, copy));
+        }
     }
 
     fn address(&self) -> Option<usize> {

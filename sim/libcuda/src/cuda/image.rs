@@ -5,6 +5,7 @@ use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian, Object, ObjectSection};
 
 use super::abi::In;
+use super::journal::complain;
 use super::status::{INVALID_IMAGE, INVALID_PTX, Result, answer};
 use crate::ptx::{self, MAX_PARAMETER_BYTES, Parameter};
 
@@ -29,7 +30,10 @@ impl Image {
         if FATBINS.iter().any(|magic| bytes.starts_with(magic)) {
             return Ok(Self::Fatbin);
         }
-        String::from_utf8_lossy(bytes).parse().map(Self::Ptx).map_err(|_| answer(INVALID_PTX))
+        String::from_utf8_lossy(bytes).parse().map(Self::Ptx).map_err(|error: ptx::Error| {
+            complain(&format!("cannot load a module: {error}"));
+            answer(INVALID_PTX)
+        })
     }
 
     /// Reads an image whose length only its contents give.

@@ -62,8 +62,8 @@ struct Script {
     /// Threads that were in a timed wait, and when that would have ended by itself.
     timed: BTreeMap<Tid, Instant>,
     names: Names,
-    /// The line that declared each piece of pinned memory.
-    pinned: HashMap<Name, u32>,
+    /// The line that declared each allocation.
+    declared: HashMap<Name, u32>,
 }
 
 /// Takes the first number that no other process has.
@@ -104,9 +104,9 @@ impl Journal {
         }
     }
 
-    fn line(&self, script: &mut Script, origin: u32, after: u32, text: String) -> bool {
+    fn line(&self, script: &mut Script, origin: u32, after: u32, text: String) -> Option<u32> {
         script.lines += 1;
-        self.append(&[Record::Line { origin, after, text }])
+        self.append(&[Record::Line { origin, after, text }]).then_some(script.lines)
     }
 
     fn about_threads(&self, script: &mut Script, statement: Statement) {
@@ -133,24 +133,35 @@ impl Journal {
         }
     }
 
-    /// Writes a statement of the calling thread's.
-    pub fn say(&self, statement: &Statement, names: &Names) -> bool {
+    /// Writes a statement of the calling thread's, and gives its line.
+    pub fn say(&self, statement: &Statement, names: &Names) -> Option<u32> {
         let (script, text) = (&mut *lock(&self.script), statement.display(names).to_string());
         if let (Statement::Read(region) | Statement::Write(region), Some(anchor)) = (statement, RUNNING.get())
         {
             // The callback's line cannot name memory that was allocated after it.
-            let is_older = script.pinned.get(&region.name()).is_some_and(|&line| line < anchor.line);
-            return !is_older || self.line(script, ORIGIN.get(), anchor.line, text);
+            let is_older = script.declared.get(&region.name()).is_some_and(|&line| line < anchor.line);
+            return if is_older {
+                self.line(script, ORIGIN.get(), anchor.line, text)
+            } else {
+                Some(script.lines)
+            };
         }
         self.switch(script, this_thread());
         match *statement {
-            Statement::Pinned { name, .. } => _ = script.pinned.insert(name, script.lines + 1),
+            Statement::Pinned { name, .. } | Statement::Alloc { name, .. } => {
+                _ = script.declared.insert(name, script.lines + 1)
+            }
             Statement::Callback { .. } => {
                 SUBMITTED.set(Some(Anchor { line: script.lines + 1, origin: ORIGIN.get() }))
             }
             _ => {}
         }
         self.line(script, ORIGIN.get(), 0, text)
+    }
+
+    /// Whether a line can name some memory.
+    pub fn is_older(&self, memory: Name, line: u32) -> bool {
+        lock(&self.script).declared.get(&memory).is_some_and(|&declared| declared < line)
     }
 
     /// Says that a callback never returns.
@@ -215,9 +226,13 @@ impl Journal {
     /// Notes something wrong with the call in progress.
     pub fn mistake(&self, topic: Topic, detail: &str) {
         self.write(topic, CALL.get(), detail);
+        self.keep(format!("{}: {detail}", CALL.get()));
+    }
+
+    pub fn keep(&self, mistake: String) {
         let mut mistakes = lock(&self.mistakes);
         if mistakes.len() < KEPT {
-            mistakes.push(format!("{}: {detail}", CALL.get()));
+            mistakes.push(mistake);
         }
     }
 

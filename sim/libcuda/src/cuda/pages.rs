@@ -200,7 +200,8 @@ impl Pages {
 
     /// A loan that an access conflicts with, the pages that it protects, and the byte as the driver knows it.
     pub fn conflict(&self, address: Address, writes: bool) -> Option<(Loan, Range<Address>, Span)> {
-        let (loan, pages) = self.touching(address..address + 1).find(|(loan, _)| writes || loan.writes)?;
+        let conflicts = self.touching(address..address + 1).filter(|(loan, _)| writes || loan.writes);
+        let (loan, pages) = conflicts.min_by_key(|(loan, _)| loan.is_guess)?;
         let (base, region) = self.region(address)?;
         let offset = if loan.is_flag { loan.bytes.start } else { address } - base;
         Some((loan.clone(), pages.clone(), region.memory.slice(offset..=offset)))

@@ -31,6 +31,9 @@ pub struct Cuda {
     /// Whether the host's accesses to memory are to be watched, and whether there is any such memory yet.
     pub may_watch: bool,
     pub watches: AtomicBool,
+    pub executes: bool,
+    /// Some kernel has left bytes unwritten, so a later one may go wrong through no fault of its own.
+    pub has_skipped: AtomicBool,
     pub answers: Mutex<Answers>,
     pub memory_bytes: usize,
     pub annotations: Annotations,
@@ -99,6 +102,8 @@ impl Cuda {
             strict: !recording,
             may_watch: recording && setting(protocol::UNWATCHED, 0)? == 0,
             watches: AtomicBool::new(false),
+            executes: setting(protocol::UNEXECUTED, 0)? == 0,
+            has_skipped: AtomicBool::new(false),
             answers: Mutex::new(Answers::new(seed)),
             memory_bytes,
             annotations: annotations()?,
@@ -161,6 +166,10 @@ extern "C" fn on_exit() {
         CALL.set("");
         ORIGIN.set(0);
         EXITED.store(true, Ordering::SeqCst);
+        // Nothing has waited for these, so their races are the likeliest of all.
+        if JOURNAL.is_recording() && cuda.driver.has_pending_kernels() {
+            cuda.driver.settle();
+        }
         cuda.driver.exit();
         cuda.note_unexplained_waits();
         (0..turns::held()).for_each(|_| JOURNAL.write(protocol::Topic::Held, "", ""));

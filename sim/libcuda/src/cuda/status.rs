@@ -1,6 +1,7 @@
 //! CUDA's result codes.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tidelock_sim::driver::{self, Code};
 
@@ -41,11 +42,15 @@ statuses! {
     NOT_READY = 600, "the work has not finished";
     ILLEGAL_ADDRESS = 700, "a kernel used an illegal address";
     LAUNCH_OUT_OF_RESOURCES = 701, "the launch needs too many resources";
+    LAUNCH_TIMEOUT = 702, "a kernel did not end";
     PEER_ACCESS_ALREADY_ENABLED = 704, "peer access is already enabled";
     PEER_ACCESS_NOT_ENABLED = 705, "peer access is not enabled";
     CONTEXT_IS_DESTROYED = 709, "the context was destroyed";
+    ASSERT = 710, "a kernel failed an assertion";
     HOST_MEMORY_ALREADY_REGISTERED = 712, "the memory is already registered";
     HOST_MEMORY_NOT_REGISTERED = 713, "the memory is not registered";
+    MISALIGNED_ADDRESS = 716, "a kernel used a misaligned address";
+    LAUNCH_FAILED = 719, "a kernel failed";
     NOT_PERMITTED = 800, "the call is not permitted here";
     NOT_SUPPORTED = 801, "the simulated driver does not support this call";
     SYSTEM_DRIVER_MISMATCH = 803, "the driver's library and kernel module differ";
@@ -60,6 +65,9 @@ statuses! {
     STREAM_CAPTURE_WRONG_THREAD = 908, "the capture began on another thread";
     UNKNOWN = 999, "unknown error";
 }
+
+/// What every call returns once the devices are lost (C43).
+pub static STICKY: AtomicU32 = AtomicU32::new(ILLEGAL_ADDRESS);
 
 /// Not one of CUDA's: no thread can go on.
 pub const DEADLOCK: u32 = u32::MAX;
@@ -97,7 +105,7 @@ impl From<driver::Error> for Error {
         let status = match error.code() {
             Code::OutOfMemory => return answer(OUT_OF_MEMORY),
             Code::LaunchRefused => return answer(LAUNCH_OUT_OF_RESOURCES),
-            Code::DeviceLost => return answer(ILLEGAL_ADDRESS),
+            Code::DeviceLost => return answer(STICKY.load(Ordering::Relaxed)),
             Code::NotReady => return answer(NOT_READY),
             Code::Deadlock => DEADLOCK,
             Code::Unsupported => NOT_SUPPORTED,

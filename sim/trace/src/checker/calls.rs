@@ -4,7 +4,7 @@
 //! takes effect where it can, so that one mistake gives one finding.
 
 use super::capture::Recorded;
-use super::finding::{Cause, Party};
+use super::finding::{Cause, Finding, Party};
 use super::machine::Target;
 use super::memory::{self, Buffer, Space};
 use super::op::{BufferKey, Edge, EventKey, Op, StreamKey, TimelineKey, Touch, Touches, Until, Who};
@@ -74,6 +74,17 @@ impl Checker {
         Ok(Touch { buffer, from: start + from, to: start + to, mode, through: name })
     }
 
+    fn touches(&self, accesses: &[(Mode, Region)]) -> Result<Touches, Invalid> {
+        let mut touches = Touches::new();
+        for &(mode, region) in accesses {
+            let touch = self.touch(mode, region)?;
+            if touch.from < touch.to {
+                touches.push(touch);
+            }
+        }
+        Ok(touches)
+    }
+
     fn space(&self, buffer: BufferKey) -> Space {
         self.machine.buffers[buffer].space
     }
@@ -127,6 +138,8 @@ impl Checker {
             | Statement::Refused { .. }
             | Statement::Pass
             | Statement::Hang
+            | Statement::Amend { .. }
+            | Statement::Kernel { .. }
             | Statement::Collective { .. }
             | Statement::Read(_)
             | Statement::Write(_)
@@ -145,19 +158,14 @@ impl Checker {
         match *statement {
             Statement::Launch { stream, label, joins, ref accesses, .. } => {
                 let stream = self.stream(stream)?;
-                let mut touches = Touches::new();
-                for &(mode, region) in accesses {
-                    let touch = self.touch(mode, region)?;
-                    if touch.from < touch.to {
-                        touches.push(touch);
-                    }
-                }
+                let touches = self.touches(accesses)?;
                 let joins = joins.map(|(name, rank)| {
                     let collective = lookup!(self, name, Collective, "a collective")?;
                     self.collectives[collective].admit(rank).map(|()| (collective, rank))
                 });
                 let joins = joins.transpose()?;
                 self.check_peer_access(site, stream, label, &touches);
+                self.note_kernel(stream);
                 match joins {
                     None => self.issue(stream, site, Op::Work { label, touches }),
                     Some(rank) => self.issue_joint(stream, site, rank, Op::Work { label, touches }),
@@ -302,6 +310,16 @@ impl Checker {
             Statement::Replay { stream, graph: name } => {
                 let (stream, graph) = (self.stream(stream)?, lookup!(self, name, Graph, "a graph")?);
                 self.replay(site, stream, graph, name);
+            }
+            Statement::Amend { graph: name, kernel, ref accesses } => {
+                let (graph, touches) = (lookup!(self, name, Graph, "a graph")?, self.touches(accesses)?);
+                if self.graphs[graph].amend(kernel, touches).is_none() && !self.graphs[graph].failed {
+                    return Err(Fault::NoKernel { graph: name, kernel }.into());
+                }
+            }
+            Statement::Kernel { ending, ref text } => {
+                let finding = Finding::new(Cause::Kernel(ending), None, vec![Party::at(site)]);
+                self.machine.findings.push(Finding { text: text.clone(), ..finding });
             }
             Statement::Exit => drop(self.exit.get_or_insert(site)),
             Statement::Repeat(_) | Statement::End => return Err(Fault::Loop.into()),
@@ -481,6 +499,8 @@ impl Checker {
             Statement::Repeat(_)
             | Statement::End
             | Statement::Exit
+            | Statement::Amend { .. }
+            | Statement::Kernel { .. }
             | Statement::Thread(_)
             | Statement::Notify(_)
             | Statement::Retire(_) => return Err(Fault::InCallback.into()),

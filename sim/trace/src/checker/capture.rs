@@ -3,7 +3,7 @@
 //! A call that a driver would refuse still takes effect where it can, so that one mistake gives one finding.
 
 use super::finding::Cause;
-use super::op::{BufferKey, CollectiveKey, EventKey, GraphKey, MarkKey, Op, StreamKey};
+use super::op::{BufferKey, CollectiveKey, EventKey, GraphKey, MarkKey, Op, StreamKey, Touches};
 use super::{Checker, Site};
 use crate::capture::{self, Breach, Broken, Lane, Point, Strictness, Waited};
 use crate::program::Name;
@@ -45,12 +45,36 @@ pub(super) struct Graph {
     /// The streams that took part, the one that began it first. Each is a branch of the graph.
     pub branches: Vec<Name>,
     pub steps: Vec<(usize, Site, Captured)>,
+    /// Which of those are launches.
+    kernels: Vec<usize>,
     records: usize,
     /// The end of its latest launch, which the next one follows (C60).
     pub last_launch: Option<MarkKey>,
 }
 
+impl Graph {
+    /// Changes what one of its launches touches. `None` if there is no such launch.
+    pub fn amend(&mut self, kernel: u32, new: Touches) -> Option<()> {
+        let step = &mut self.steps.get_mut(*self.kernels.get(kernel as usize)?)?.2;
+        let (Captured::Op(Op::Work { touches, .. }) | Captured::Joint(_, Op::Work { touches, .. })) = step
+        else {
+            return None;
+        };
+        *touches = new;
+        Some(())
+    }
+}
+
 impl Checker {
+    /// The next step on `stream` is a launch.
+    pub(super) fn note_kernel(&mut self, stream: StreamKey) {
+        if !self.captures.is_empty()
+            && let Some(graph) = self.graph_of(stream).map(|key| &mut self.graphs[key])
+        {
+            graph.kernels.push(graph.steps.len());
+        }
+    }
+
     fn lane(&self, stream: StreamKey) -> Lane<StreamKey> {
         let state = &self.machine.streams[stream];
         Lane { stream, kind: state.kind, device: state.device }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::finding::{Cause, Finding, Luck, Party, Site};
 use crate::capture::Breach;
-use crate::program::{Mode, Names};
+use crate::program::{Ending, Mode, Names};
 
 /// A finding in words. It displays as all of them, on several lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +75,7 @@ impl Words<'_> {
             Mode::Use => "uses",
             Mode::Read => "reads",
             Mode::Write => "writes",
+            Mode::Atomic => "atomically updates",
         };
         let through = &self.names[access.through];
         let view = if through == self.subject { String::new() } else { format!(" through `{through}`") };
@@ -312,6 +313,16 @@ impl Finding {
                 }),
                 "remove it".into(),
             ),
+            Cause::Kernel(ending) => {
+                let (label, help) = match ending {
+                    Ending::OutOfBounds => ("out of bounds", "compare the index with the size first; if it was loaded, see that the data is written by then"),
+                    Ending::Misaligned => ("misaligned", "align the pointer to the size of the access, or use a narrower access"),
+                    Ending::Trap => ("stops here", "mend what the kernel objects to; the device is lost from then on (C43)"),
+                    Ending::Stuck => ("never ends", "order kernels with events, since no two are sure to run at once, and have all of a block's threads reach each barrier"),
+                    Ending::NotExecuted => ("changed no bytes", "do not rely on its results, or on what is computed from them"),
+                };
+                (self.text.to_string(), one(label), help.into())
+            }
             Cause::Pageable => (
                 format!("`{subject}` is pageable, so this copy may block the host"),
                 one("copies pageable memory"),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::capture::Breach;
-use crate::program::Name;
+use crate::program::{Ending, Name};
 
 /// Where a statement came from: its line in a file, or any number that the caller chooses.
 pub type Site = u32;
@@ -101,6 +101,16 @@ kinds! {
     ImplicitSync, "implicit-sync", Warning;
     /// A wait of the host's that holds up work which does not depend on it.
     NeedlessSync, "needless-sync", Warning;
+    /// A kernel's access to bytes that do not exist.
+    OutOfBounds, "out-of-bounds", Error;
+    /// A kernel's access whose address is no multiple of its length.
+    Misaligned, "misaligned", Error;
+    /// A kernel that traps, or fails an assertion.
+    Trap, "trap", Error;
+    /// A kernel that spins for ever, or waits for what only other work could do.
+    StuckKernel, "stuck-kernel", Error;
+    /// A kernel that could not be executed, so that its results are not real.
+    NotExecuted, "not-executed", Warning;
 }
 
 impl fmt::Display for Kind {
@@ -202,6 +212,7 @@ pub(crate) enum Cause {
         adds_nothing: bool,
     },
     Pageable,
+    Kernel(Ending),
     /// The run takes `with_ns` as it is, and `without_ns` if the wait goes or is only for the streams that the host needs.
     Needless {
         is_too_wide: bool,
@@ -244,6 +255,11 @@ impl Cause {
             Self::Unrecorded => Kind::UnrecordedWait,
             Self::Redundant { .. } => Kind::RedundantWait,
             Self::Pageable => Kind::PageableCopy,
+            Self::Kernel(Ending::OutOfBounds) => Kind::OutOfBounds,
+            Self::Kernel(Ending::Misaligned) => Kind::Misaligned,
+            Self::Kernel(Ending::Trap) => Kind::Trap,
+            Self::Kernel(Ending::Stuck) => Kind::StuckKernel,
+            Self::Kernel(Ending::NotExecuted) => Kind::NotExecuted,
         }
     }
 }
@@ -258,11 +274,13 @@ pub struct Finding {
     pub(crate) count: u64,
     /// In a cycle, the statements that its waits are for.
     pub(crate) awaited: Vec<Site>,
+    /// Of a kernel's ending, what the program says of it.
+    pub(super) text: Box<str>,
 }
 
 impl Finding {
     pub(crate) fn new(cause: Cause, subject: Option<Name>, parties: Vec<Party>) -> Self {
-        Self { cause, luck: None, subject, parties, count: 1, awaited: Vec::new() }
+        Self { cause, luck: None, subject, parties, count: 1, awaited: Vec::new(), text: Box::default() }
     }
 
     /// How often these statements made the mistake, as far as the checker looked.

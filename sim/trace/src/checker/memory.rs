@@ -44,7 +44,7 @@ pub(super) struct Running<'a> {
     pub findings: &'a mut Findings,
 }
 
-/// One chain's latest reads, or its latest writes.
+/// One chain's latest accesses of one mode.
 #[derive(Clone, Debug)]
 struct Lane {
     chain: Chain,
@@ -91,9 +91,10 @@ pub(super) struct Buffer {
     maker: Who,
     birth: Birth,
     freed_by: Option<Who>,
-    /// These three are sorted by chain.
+    /// These four are sorted by chain.
     reads: Vec<Lane>,
     writes: Vec<Lane>,
+    atomics: Vec<Lane>,
     uses: Vec<Uses>,
 }
 
@@ -111,6 +112,7 @@ impl Buffer {
             freed_by: None,
             reads: Vec::new(),
             writes: Vec::new(),
+            atomics: Vec::new(),
             uses: Vec::new(),
         }
     }
@@ -191,16 +193,19 @@ impl Buffer {
             }
             None => self.note_use(touch, step),
         }
-        match touch.mode {
-            Mode::Use => {}
-            Mode::Read => {
-                find_races(&mut self.writes, Mode::Write, self.name, touch, step);
-                remember(&mut self.reads, touch, step);
+        if touch.mode == Mode::Use {
+            return;
+        }
+        for (mode, lanes) in [
+            (Mode::Write, &mut self.writes),
+            (Mode::Read, &mut self.reads),
+            (Mode::Atomic, &mut self.atomics),
+        ] {
+            if (mode == Mode::Write || mode != touch.mode) && !lanes.is_empty() {
+                find_races(lanes, mode, self.name, touch, step);
             }
-            Mode::Write => {
-                find_races(&mut self.writes, Mode::Write, self.name, touch, step);
-                find_races(&mut self.reads, Mode::Read, self.name, touch, step);
-                remember(&mut self.writes, touch, step);
+            if mode == touch.mode {
+                remember(lanes, touch, step);
             }
         }
     }

@@ -26,6 +26,7 @@ pub(super) enum Fault {
     InCallback,
     NotInCallback,
     FlagSize(u64),
+    NoKernel { graph: Name, kernel: u32 },
 }
 
 impl From<Fault> for Invalid {
@@ -66,9 +67,10 @@ impl Invalid {
             }
             Fault::Loop => "`repeat` and `end` belong to a program, and cannot be run on their own".into(),
             Fault::InCallback => {
-                "`repeat`, `end`, `exit` and statements about threads cannot be in a callback".into()
+                "`repeat`, `end`, `exit`, `amend`, `kernel` and statements about threads cannot be in a callback".into()
             }
             Fault::NotInCallback => "only a callback can `hang`".into(),
+            Fault::NoKernel { graph, kernel } => format!("`{}` has no launch {kernel}; they count from 0", &names[graph]),
             Fault::FlagSize(bytes) => format!("a flag has 4 or 8 bytes, not {bytes}"),
         }
     }

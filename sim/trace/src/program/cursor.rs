@@ -89,6 +89,13 @@ impl<'a> Cursor<'a> {
         self.move_to(self.word_end);
     }
 
+    /// Takes all that is left before a comment.
+    pub fn rest(&mut self) -> &'a str {
+        let rest = self.text[self.at..].split('#').next().unwrap_or_default();
+        self.move_to(self.at + rest.len());
+        rest.trim_end()
+    }
+
     #[inline]
     pub fn at_keyword(&self, keyword: &str) -> bool {
         self.text.as_bytes()[self.at..self.word_end].eq_ignore_ascii_case(keyword.as_bytes())

@@ -16,3 +16,5 @@ pub const MAX_DEPENDENCIES: usize = 50_000_000;
 pub const MAX_DRAWN: usize = 2_000_000;
 /// Ranks in a collective.
 pub const MAX_RANKS: u32 = 1024;
+/// Pieces in all of a file's strided regions.
+pub const MAX_PIECES: u64 = 1 << 24;

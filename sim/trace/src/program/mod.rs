@@ -31,7 +31,7 @@ pub(crate) use error::suggest;
 pub use names::{Name, Names};
 #[doc(hidden)]
 pub use parse::Lines;
-pub use statement::{DEFAULT_TAKES_NS, Mode, Refusal, Region, Statement, StreamKind, Test};
+pub use statement::{DEFAULT_TAKES_NS, Ending, Mode, Refusal, Region, Statement, StreamKind, Test};
 #[cfg(feature = "proptest")]
 pub use strategy::Programs;
 pub use text::decode;

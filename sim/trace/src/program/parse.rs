@@ -5,10 +5,11 @@
 
 use super::cursor::{Cursor, NUMBER, SIZE, TIME};
 use super::error::suggest;
-use super::limits::{MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_NESTING};
+use super::limits::{MAX_FILE_BYTES, MAX_NAME_BYTES, MAX_NESTING, MAX_PIECES};
 use super::names::is_reserved;
 use super::{
-    DEFAULT_TAKES_NS, Error, Mode, Name, Names, Program, Refusal, Region, Statement, StreamKind, Test, lines,
+    DEFAULT_TAKES_NS, Ending, Error, Mode, Name, Names, Program, Refusal, Region, Statement, StreamKind,
+    Test, lines,
 };
 
 type Rule = fn(&mut Parser<'_>) -> Result<Statement, Error>;
@@ -72,6 +73,12 @@ const GRAMMAR: &[(&str, Rule, &[&str])] = &[
     ("pass", |_| Ok(Statement::Pass), &[]),
     ("hang", |_| Ok(Statement::Hang), &[]),
     ("refused", |p| p.refused(), &[]),
+    ("amend", |p| p.amend(), &["uses", "reads", "writes"]),
+    (
+        "kernel",
+        |p| Ok(Statement::Kernel { ending: p.one_of(&Ending::KEYWORDS)?, text: p.cursor.rest().into() }),
+        &[],
+    ),
 ];
 
 pub(super) fn parse(text: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<Program, Error> {
@@ -84,6 +91,7 @@ pub(super) fn parse(text: &str, progress: &mut dyn FnMut(u64, u64)) -> Result<Pr
         declared: Vec::new(),
         is_declared: Vec::new(),
         callbacks: 0,
+        pieces: 0,
     };
     let (mut statements, mut numbers) = (Vec::new(), Vec::new());
     let mut done = 0;
@@ -132,6 +140,7 @@ impl Lines {
             declared: Vec::new(),
             is_declared: std::mem::take(&mut self.is_declared),
             callbacks: 0,
+            pieces: 0,
         };
         let statement = parser.statement();
         statement.iter().filter_map(Statement::declares).for_each(|name| parser.declare(name));
@@ -147,6 +156,8 @@ struct Parser<'a> {
     is_declared: Vec<bool>,
     /// How many `callback` prefixes this line has had.
     callbacks: usize,
+    /// How many pieces strided regions have come to.
+    pieces: u64,
 }
 
 impl Parser<'_> {
@@ -263,6 +274,12 @@ impl Parser<'_> {
     }
 
     fn region(&mut self) -> Result<Region, Error> {
+        let region = self.open_region()?;
+        region.bytes().map_or(Ok(()), |_| self.cursor.require("]")).map(|()| region)
+    }
+
+    /// Leaves the closing bracket, if there is one.
+    fn open_region(&mut self) -> Result<Region, Error> {
         let keywords = ["reads", "writes", "takes"];
         let name = self.known_name().ok_or_else(|| self.unknown_name("a buffer or view", &keywords))?;
         if !self.cursor.symbol("[") {
@@ -270,23 +287,48 @@ impl Parser<'_> {
         }
         let from = self.size()?;
         self.cursor.require("..")?;
-        let to = self.size()?;
-        self.cursor.require("]")?;
-        Ok(Region::part(name, from..to))
+        Ok(Region::part(name, from..self.size()?))
     }
 
-    fn launch(&mut self) -> Result<Statement, Error> {
-        let (stream, label) = (self.stream()?, self.label()?);
-        // `joins` and `uses` are not reserved, so they are keywords only ahead of the first region.
-        let joins = if self.is("joins") {
-            Some((self.name("a collective")?, self.cursor.small_number()?))
-        } else {
-            None
-        };
+    /// A kernel's region, which may be strided.
+    fn pieces(&mut self, mode: Mode, accesses: &mut Vec<(Mode, Region)>) -> Result<(), Error> {
+        let first = self.open_region()?;
+        accesses.push((mode, first));
+        let Some(bytes) = first.bytes() else { return Ok(()) };
+        if self.is("every") {
+            let stride = self.size()?;
+            self.cursor.require("times")?;
+            let (place, count) = (self.cursor, self.value()?);
+            self.pieces = self.pieces.saturating_add(count);
+            if self.pieces > MAX_PIECES {
+                return Err(place.error(format!("strided regions have over {MAX_PIECES} pieces in all")));
+            }
+            let last = count
+                .checked_sub(1)
+                .ok_or_else(|| place.error("a strided region needs at least one piece"))?;
+            let end =
+                last.checked_mul(stride).and_then(|shift| shift.checked_add(bytes.start.max(bytes.end)));
+            end.ok_or_else(|| place.error(format!("the last piece is past byte {}", u64::MAX)))?;
+            let piece =
+                |index| Region::part(first.name(), bytes.start + index * stride..bytes.end + index * stride);
+            accesses.extend((1..count).map(|index| (mode, piece(index))));
+        }
+        self.cursor.require("]")
+    }
+
+    fn accesses(&mut self) -> Result<Vec<(Mode, Region)>, Error> {
         let mut accesses = Vec::new();
+        // `uses` is not reserved, so it is a keyword only ahead of the first region. Nor is `atomic`.
         let mut mode = if self.is("uses") { Some(Mode::Use) } else { self.mode() };
         while let Some(current) = mode {
-            accesses.push((current, self.region()?));
+            let mut ahead = self.cursor;
+            if current == Mode::Write && ahead.keyword("atomic") && ahead.symbol("(") {
+                self.cursor = ahead;
+                self.pieces(Mode::Atomic, &mut accesses)?;
+                self.cursor.require(")")?;
+            } else {
+                self.pieces(current, &mut accesses)?;
+            }
             self.cursor.symbol(",");
             if self.cursor.at_keyword("as") {
                 return Err(self.cursor.error("`as` and its label come first, right after the stream"));
@@ -297,7 +339,22 @@ impl Parser<'_> {
         if !accesses.is_sorted_by_key(|access| access.0) {
             accesses.sort_by_key(|access| access.0);
         }
-        Ok(Statement::Launch { stream, label, joins, accesses, takes_ns: self.takes()? })
+        Ok(accesses)
+    }
+
+    fn launch(&mut self) -> Result<Statement, Error> {
+        let (stream, label) = (self.stream()?, self.label()?);
+        let joins = if self.is("joins") {
+            Some((self.name("a collective")?, self.cursor.small_number()?))
+        } else {
+            None
+        };
+        Ok(Statement::Launch { stream, label, joins, accesses: self.accesses()?, takes_ns: self.takes()? })
+    }
+
+    fn amend(&mut self) -> Result<Statement, Error> {
+        let (graph, kernel) = (self.name("a graph")?, self.cursor.small_number()?);
+        Ok(Statement::Amend { graph, kernel, accesses: self.accesses()? })
     }
 
     fn mode(&mut self) -> Option<Mode> {

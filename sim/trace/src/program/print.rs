@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{DEFAULT_TAKES_NS, Mode, Name, Names, Program, Refusal, Region, Statement, StreamKind, Test};
+use super::{
+    DEFAULT_TAKES_NS, Ending, Mode, Name, Names, Program, Refusal, Region, Statement, StreamKind, Test,
+};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -81,6 +83,47 @@ impl Display for Spelled<'_, Region> {
     }
 }
 
+/// The stride and the number of the evenly spaced pieces that `accesses` begins with, if that is the shorter way to say them.
+fn strided(accesses: &[(Mode, Region)]) -> Option<(u64, usize)> {
+    let [(mode, first), (_, second), ..] = *accesses else { return None };
+    let stride = second.bytes()?.start.checked_sub(first.bytes()?.start)?;
+    let next = |region: Region| {
+        let bytes = region.bytes()?;
+        Some((
+            mode,
+            Region::part(first.name(), bytes.start.checked_add(stride)?..bytes.end.checked_add(stride)?),
+        ))
+    };
+    let count = 1 + accesses.windows(2).take_while(|pair| next(pair[0].1) == Some(pair[1])).count();
+    (count >= 4).then_some((stride, count))
+}
+
+impl Display for Spelled<'_, &[(Mode, Region)]> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut said = "";
+        for (mode, keyword) in
+            [(Mode::Use, "uses"), (Mode::Read, "reads"), (Mode::Write, "writes"), (Mode::Atomic, "writes")]
+        {
+            let (open, close) = if mode == Mode::Atomic { ("atomic(", ")") } else { ("", "") };
+            let mut at = 0;
+            while let Some(skipped) = self.0[at..].iter().position(|access| access.0 == mode) {
+                let (region, run) = (self.0[at + skipped].1, strided(&self.0[at + skipped..]));
+                write!(f, "{} {open}", flag(keyword, std::mem::replace(&mut said, keyword) != keyword))?;
+                match run.zip(region.bytes()) {
+                    Some(((stride, count), bytes)) => write!(
+                        f,
+                        "{}[{bytes:?} every {stride} times {count}]{close}",
+                        &self.1[region.name()]
+                    )?,
+                    None => write!(f, "{}{close}", Spelled(region, self.1))?,
+                }
+                at += skipped + run.map_or(1, |run| run.1);
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Display for Spelled<'_, &Statement> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let names = self.1;
@@ -112,12 +155,7 @@ impl Display for Spelled<'_, &Statement> {
                 if let Some((collective, rank)) = joins {
                     write!(f, " joins {} {rank}", n(collective))?;
                 }
-                for (mode, keyword) in [(Mode::Use, "uses"), (Mode::Read, "reads"), (Mode::Write, "writes")] {
-                    for (index, access) in accesses.iter().filter(|access| access.0 == mode).enumerate() {
-                        write!(f, "{} {}", flag(keyword, index == 0), r(access.1))?;
-                    }
-                }
-                takes(takes_ns).fmt(f)
+                write!(f, "{}{}", Spelled(&accesses[..], names), takes(takes_ns))
             }
             Statement::Copy { stream, label, from, to, takes_ns } => {
                 write!(
@@ -186,6 +224,14 @@ impl Display for Spelled<'_, &Statement> {
             }
             Statement::Pass => f.write_str("pass"),
             Statement::Hang => f.write_str("hang"),
+            Statement::Amend { graph, kernel, ref accesses } => {
+                write!(f, "amend {} {kernel}{}", n(graph), Spelled(&accesses[..], names))
+            }
+            Statement::Kernel { ending, ref text } => {
+                let text = text
+                    .replace(|c: char| c == '#' || (c != ' ' && c.is_whitespace()) || c.is_control(), "?");
+                write!(f, "kernel {} {text}", keyword_of(&Ending::KEYWORDS, ending))
+            }
         }
     }
 }

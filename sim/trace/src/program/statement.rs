@@ -48,6 +48,8 @@ pub enum Mode {
     Read,
     /// Writes it, and perhaps reads it too.
     Write,
+    /// Changes it atomically, and so races with reads and writes but not with other atomics.
+    Atomic,
 }
 
 /// How a stream relates to its device's default stream (C3).
@@ -95,6 +97,32 @@ impl Refusal {
         (Self::Implicit, "implicit"),
         (Self::WrongEnd, "wrong_end"),
         (Self::WrongThread, "wrong_thread"),
+    ];
+}
+
+/// How a kernel that was to be executed ended. Each variant gives its keyword.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Ending {
+    /// `out_of_bounds`: it touched bytes that do not exist.
+    OutOfBounds,
+    /// `misaligned`: an access's address is no multiple of its length.
+    Misaligned,
+    /// `trap`: it trapped, or failed an assertion.
+    Trap,
+    /// `stuck`: it cannot end by itself.
+    Stuck,
+    /// `not_executed`: it changed no bytes, since it could not be executed.
+    NotExecuted,
+}
+
+impl Ending {
+    pub(super) const KEYWORDS: [(Self, &str); 5] = [
+        (Self::OutOfBounds, "out_of_bounds"),
+        (Self::Misaligned, "misaligned"),
+        (Self::Trap, "trap"),
+        (Self::Stuck, "stuck"),
+        (Self::NotExecuted, "not_executed"),
     ];
 }
 
@@ -229,6 +257,10 @@ pub enum Statement {
     Pass,
     /// `hang`, in a callback
     Hang,
+    /// `amend GRAPH KERNEL [uses REGION...] [reads REGION...] [writes REGION...]`
+    Amend { graph: Name, kernel: u32, accesses: Vec<(Mode, Region)> },
+    /// `kernel ENDING TEXT`
+    Kernel { ending: Ending, text: Box<str> },
 }
 
 impl Statement {
@@ -268,7 +300,7 @@ impl Statement {
             | Self::Read(region)
             | Self::Write(region) => ([Some(region), None], &[]),
             Self::Copy { from, to, .. } => ([Some(from), Some(to)], &[]),
-            Self::Launch { ref accesses, .. } => ([None, None], accesses),
+            Self::Launch { ref accesses, .. } | Self::Amend { ref accesses, .. } => ([None, None], accesses),
             _ => ([None, None], &[]),
         };
         pair.into_iter().flatten().chain(list.iter().map(|access| access.1))
@@ -302,6 +334,7 @@ impl Statement {
             | Self::Expect { timeline: name, .. }
             | Self::Query { name, .. }
             | Self::Owner { buffer: name, .. }
+            | Self::Amend { graph: name, .. }
             | Self::Sync(name)
             | Self::Destroy(name) => [Some(name), None],
             _ => [None, None],

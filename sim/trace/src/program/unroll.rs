@@ -21,7 +21,9 @@ pub struct Unrolled<'a> {
 /// What a statement counts for against [`MAX_STATEMENTS`].
 pub(crate) fn weight(statement: &Statement) -> u64 {
     match statement.innermost() {
-        Statement::Launch { accesses, .. } => 1 + accesses.len() as u64 / 8,
+        Statement::Launch { accesses, .. } | Statement::Amend { accesses, .. } => {
+            1 + accesses.len() as u64 / 8
+        }
         _ => 1,
     }
 }

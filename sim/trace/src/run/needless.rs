@@ -35,6 +35,7 @@ pub(super) fn find(program: &Program, origins: &[Origin], groups: &Arc<Groups>) 
     if candidates.is_empty() {
         return Vec::new();
     }
+    let program = &widened(program);
     let Ok(mut before) = without(program, &BTreeMap::new()).timing_grouped(Some(groups)) else {
         return Vec::new();
     };
@@ -141,19 +142,28 @@ fn candidates(program: &Program, origins: &[Origin], groups: &Groups) -> BTreeMa
     all
 }
 
-/// The run with its kernels widened, and each of `waits` cut down to a wait for its streams.
+/// The run with each kernel touching the whole of its buffers.
+fn widened(program: &Program) -> Program {
+    let mut wide = program.clone();
+    for statement in &mut wide.statements {
+        if let Statement::Launch { accesses, .. } | Statement::Amend { accesses, .. } = statement {
+            for (mode, region) in &mut *accesses {
+                (*mode, *region) =
+                    (if *mode == Mode::Use { Mode::Write } else { *mode }, Region::whole(region.name()));
+            }
+            accesses.dedup();
+        }
+    }
+    wide
+}
+
+/// The run with each of `waits` cut down to a wait for its streams.
 fn without(program: &Program, waits: &BTreeMap<usize, BTreeSet<Name>>) -> Program {
     let mut trial = Program::new(program.names.clone(), Vec::new());
     for (index, (statement, &line)) in program.statements.iter().zip(&program.numbers).enumerate() {
         match waits.get(&index) {
             Some(streams) => trial.statements.extend(streams.iter().copied().map(Statement::Sync)),
             None => trial.statements.push(statement.clone()),
-        }
-        if let Some(Statement::Launch { accesses, .. }) = trial.statements.last_mut() {
-            for (mode, region) in accesses {
-                (*mode, *region) =
-                    (if *mode == Mode::Use { Mode::Write } else { *mode }, Region::whole(region.name()));
-            }
         }
         trial.numbers.resize(trial.statements.len(), line);
     }

@@ -31,7 +31,10 @@ impl Cuda {
             Arguments::copy(&function, &call, self.annotations.get(&function.name).unwrap_or_default())?;
         match testing::body_of(&function.name) {
             Some(body) => Ok(self.hosted(&function.name, body, call.shape, &arguments)),
-            None => self.infer(&function, call.shape, &arguments),
+            None => {
+                let inferred = self.infer(&function, call.shape, &arguments)?;
+                self.executing(inferred, &function, &*self.context(context)?, call.shape, arguments)
+            }
         }
     }
 

@@ -49,6 +49,17 @@ impl Cuda {
         self.place_on_device(&context, origin, len, memory)
     }
 
+    /// A variable of a module that `owner` has loaded.
+    pub fn define(&self, context: &Context, owner: Handle, name: &str, len: usize) -> Result<Allocation> {
+        let memory = self.driver.define(context.device, name, len)?;
+        let mut addresses = lock(&self.addresses);
+        let base = addresses.reserve(len)?;
+        let variable =
+            Allocation { context: owner, ..allocation(context, Origin::Variable, base, len, memory) };
+        addresses.insert(variable.clone());
+        Ok(variable)
+    }
+
     /// `is_own` memory is the library's, and has its pages to itself.
     fn watch(&self, base: Address, len: usize, memory: Memory, is_own: bool) {
         if self.may_watch {
@@ -153,7 +164,8 @@ impl Cuda {
             false => error.into(),
         })?;
         pages::with(|pages| pages.forget(allocation.base));
-        lock(&self.addresses).retire(allocation.base);
+        let may_use = self.driver.has_pending_kernels();
+        lock(&self.addresses).retire(allocation.base, may_use);
         Ok(())
     }
 

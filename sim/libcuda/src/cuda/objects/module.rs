@@ -1,9 +1,11 @@
 //! A module or library, and its functions.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::cuda::abi::{Address, Handle};
+use tidelock_interp::Program;
+
+use crate::cuda::abi::Handle;
 use crate::cuda::card::{self, THREADS_PER_BLOCK};
 use crate::cuda::image::Image;
 use crate::cuda::lock;
@@ -18,14 +20,17 @@ pub struct Module {
     pub context: Handle,
     pub image: Arc<Image>,
     pub functions: Mutex<BTreeMap<String, Handle>>,
-    pub variables: Mutex<BTreeMap<String, Address>>,
+    /// Their addresses, once any is needed. Those in shared memory have none.
+    pub variables: Mutex<Option<Arc<[u64]>>>,
 }
 
 pub struct Function {
     pub name: String,
     pub context: Handle,
     pub image: Arc<Image>,
+    pub module: Handle,
     pub index: usize,
+    pub program: OnceLock<std::result::Result<Arc<Program>, ptx::Error>>,
     pub attributes: Mutex<BTreeMap<u32, i32>>,
 }
 
@@ -38,7 +43,13 @@ impl Function {
     }
 
     pub fn has_variables(&self) -> bool {
-        matches!(&*self.image, Image::Ptx(module) if !module.variables.is_empty())
+        matches!(&*self.image, Image::Ptx(module) if module.variables.iter().any(|found| found.space != ptx::Space::Shared))
+    }
+
+    /// Its PTX, decoded at the first launch.
+    pub fn program(&self) -> Option<std::result::Result<Arc<Program>, ptx::Error>> {
+        let Image::Ptx(module) = &*self.image else { return None };
+        Some(self.program.get_or_init(|| Program::new(module, self.index).map(Arc::new)).clone())
     }
 
     pub fn parameters(&self) -> Option<&[Parameter]> {

@@ -1,0 +1,197 @@
+//! Takes a warp's addresses to the memory that they are in, and checks them.
+
+use std::array;
+
+use tidelock_ptx::Space;
+
+use super::Grid;
+use super::global::Global;
+use super::words::{Part, Words};
+use crate::code::{Lanes, Shape, WARP, WINDOWS, lanes_in};
+use crate::{Cause, Touch};
+
+/// A cause, and the lane that it is in.
+pub(super) type Failed = (Cause, usize);
+type Visit<'v> = &'v mut dyn FnMut(&Part<'_>) -> Result<(), usize>;
+
+/// What a worker's warps share.
+pub(super) struct Machine<'a, 'm> {
+    pub grid: &'a Grid<'a>,
+    pub global: Global<'a, 'm>,
+    /// Of the block in hand: its number, its shared memory and its clock.
+    pub block: u64,
+    pub shared: Words,
+    pub clock: u64,
+    /// How many instructions have been run by warps, and by threads.
+    pub steps: u64,
+    pub instructions: u64,
+    /// Rises when global memory may have changed.
+    pub changes: u64,
+    /// How often threads have looked for others' stores.
+    pub polls: u64,
+    /// The last global address that was read, and whether it was polled.
+    pub last_read: Option<(u64, bool)>,
+    /// Each with its block.
+    pub printed: Vec<(u64, String)>,
+}
+
+/// Where a lane's byte of local memory is. Lanes take turns at eight bytes, so that it can grow at its end.
+pub(super) fn local_offset(address: u64, lane: usize) -> u64 {
+    (address / 8 * WARP as u64 + lane as u64) * 8 + address % 8
+}
+
+impl Machine<'_, '_> {
+    /// Visits each element of an access that `step` makes.
+    pub fn reach(
+        &mut self,
+        local: &Words,
+        shape: Shape,
+        bases: &Lanes,
+        lanes: u32,
+        step: usize,
+        visit: Visit<'_>,
+    ) -> Result<(), Failed> {
+        let width =
+            if matches!(shape.space, None | Some(Space::Global)) { u64::MAX } else { u32::MAX.into() };
+        let mut addresses = bases.map(|base| base.wrapping_add(shape.offset) & width);
+        let (mut lanes, len) = (lanes & shape.lanes, shape.size * shape.count);
+        let is_misaligned = |address: u64| address & (len as u64 - 1) != 0;
+        if is_misaligned(addresses.iter().fold(0, |all, address| all | address))
+            && let Some(lane) = lanes_in(lanes).find(|&lane| is_misaligned(addresses[lane]))
+        {
+            return Err((Cause::Misaligned { address: addresses[lane], len }, lane));
+        }
+        self.polls += u64::from(matches!(shape.touch, Touch::Poll | Touch::Update));
+        if let Some(space) = shape.space {
+            return self.within(space, local, shape, &addresses, lanes, step, visit);
+        }
+        if addresses.iter().fold(0, |all, address| all | address) >> 63 == 1 {
+            for (space, window) in WINDOWS {
+                let inside = lanes_in(lanes)
+                    .filter(|&lane| addresses[lane] >> 32 == window >> 32)
+                    .fold(0, |all, lane| all | 1 << lane);
+                lanes_in(inside).for_each(|lane| addresses[lane] -= window);
+                self.within(space, local, shape, &addresses, inside, step, visit)?;
+                lanes &= !inside;
+            }
+        }
+        self.within(Space::Global, local, shape, &addresses, lanes, step, visit)
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "they are those of `reach`, and a space")]
+    fn within(
+        &mut self,
+        space: Space,
+        local: &Words,
+        shape: Shape,
+        addresses: &Lanes,
+        lanes: u32,
+        step: usize,
+        visit: Visit<'_>,
+    ) -> Result<(), Failed> {
+        let Shape { size, count, touch, .. } = shape;
+        let outside = |lane: usize| {
+            (
+                Cause::OutOfBounds {
+                    space,
+                    address: addresses[lane],
+                    len: size * count,
+                    writes: touch.writes(),
+                },
+                lane,
+            )
+        };
+        let words = match space {
+            _ if lanes == 0 => return Ok(()),
+            Space::Shared => &self.shared,
+            Space::Local => local,
+            Space::Parameter if touch.writes() => return Err(outside(lanes.trailing_zeros() as usize)),
+            Space::Parameter => &self.grid.arguments,
+            _ => return self.globally(shape, addresses, lanes, step, visit).map_err(outside),
+        };
+        for element in 0..count {
+            let (shift, is_contended) = ((element * size) as u64, false);
+            let part = Part { words, addresses, shift, lanes, size, element, is_contended };
+            let visited = match space {
+                Space::Local => visit(&Part {
+                    addresses: &array::from_fn(|lane| {
+                        local_offset(u64::from(addresses[lane] as u32) + shift, lane)
+                    }),
+                    shift: 0,
+                    ..part
+                }),
+                _ => visit(&part),
+            };
+            visited.map_err(outside)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the lanes in runs that share a chunk.
+    fn globally(
+        &mut self,
+        Shape { size, count, touch, .. }: Shape,
+        addresses: &Lanes,
+        mut left: u32,
+        step: usize,
+        visit: Visit<'_>,
+    ) -> Result<(), usize> {
+        let (len, is_contended) = ((size * count) as u64, self.global.device.is_contended);
+        match touch {
+            Touch::Write | Touch::Post => self.changes += 1,
+            _ => self.last_read = Some((addresses[left.trailing_zeros() as usize], touch != Touch::Read)),
+        }
+        while let Some(first) = lanes_in(left).next() {
+            let view = self
+                .global
+                .view(addresses[first])
+                .filter(|view| view.chunk.bytes.end - addresses[first] >= len)
+                .ok_or(first)?;
+            let (lowest, highest) = (view.chunk.bytes.start, view.chunk.bytes.end - len);
+            let (mut run, mut lanes) = (addresses[first]..addresses[first], left);
+            for lane in lanes_in(left) {
+                let address = addresses[lane];
+                if !(lowest..=highest).contains(&address) {
+                    lanes &= (1 << lane) - 1;
+                    break;
+                } else if address == run.end {
+                    run.end += len;
+                } else if !run.contains(&address) {
+                    view.mark(touch, std::mem::replace(&mut run, address..address + len), step);
+                }
+            }
+            view.mark(touch, run, step);
+            for element in 0..count {
+                let shift = ((element * size) as u64).wrapping_sub(view.chunk.base);
+                visit(&Part {
+                    words: &view.chunk.words,
+                    addresses,
+                    shift,
+                    lanes,
+                    size,
+                    element,
+                    is_contended,
+                })?;
+            }
+            left &= !lanes;
+        }
+        Ok(())
+    }
+
+    /// One lane's load through a generic address.
+    pub fn load(
+        &mut self,
+        local: &Words,
+        lane: usize,
+        address: u64,
+        size: usize,
+        step: usize,
+    ) -> Result<u64, Failed> {
+        let (shape, mut values) = (
+            Shape { space: None, offset: address, size, count: 1, touch: Touch::Read, lanes: u32::MAX },
+            [0; WARP],
+        );
+        self.reach(local, shape, &[0; WARP], 1 << lane, step, &mut |part| part.load(&mut values))?;
+        Ok(values[lane])
+    }
+}

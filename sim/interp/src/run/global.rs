@@ -1,0 +1,122 @@
+//! A launch's copies of the pages of global memory that it touches, and each worker's marks on them.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::words::Words;
+use crate::{Extent, Memory, Touch};
+
+const PAGE: u64 = 16 << 10;
+pub(super) const TOUCHES: [Touch; 5] = [Touch::Read, Touch::Write, Touch::Update, Touch::Post, Touch::Poll];
+
+/// The part of one allocation that lies in one page.
+pub(super) struct Chunk {
+    pub bytes: Range<u64>,
+    pub extent: Extent,
+    /// The address of the first word, and of the first mark.
+    pub base: u64,
+    pub words: Words,
+}
+
+struct Pages<'a> {
+    memory: &'a mut dyn Memory,
+    chunks: FxHashMap<u64, SmallVec<[Arc<Chunk>; 1]>>,
+    buffer: Vec<u8>,
+}
+
+pub(super) struct Device<'a> {
+    pages: Mutex<Pages<'a>>,
+    pub is_contended: bool,
+}
+
+impl<'a> Device<'a> {
+    pub fn new(memory: &'a mut dyn Memory, is_contended: bool) -> Self {
+        Self {
+            pages: Mutex::new(Pages { memory, chunks: FxHashMap::default(), buffer: Vec::new() }),
+            is_contended,
+        }
+    }
+
+    pub fn into_memory(self) -> &'a mut dyn Memory {
+        self.pages.into_inner().unwrap_or_else(PoisonError::into_inner).memory
+    }
+
+    fn chunk(&self, address: u64) -> Option<Arc<Chunk>> {
+        let Pages { memory, chunks, buffer } =
+            &mut *self.pages.lock().unwrap_or_else(PoisonError::into_inner);
+        let (page, chunks) = (address / PAGE * PAGE, chunks.entry(address / PAGE).or_default());
+        if let Some(chunk) = chunks.iter().find(|chunk| chunk.bytes.contains(&address)) {
+            return Some(chunk.clone());
+        }
+        let extent = memory.find(address).filter(|extent| extent.bytes.contains(&address))?;
+        let bytes = extent.bytes.start.max(page)..extent.bytes.end.min(page.saturating_add(PAGE));
+        let base = bytes.start / 64 * 64;
+        buffer.resize((bytes.end - base) as usize, 0);
+        memory.read(bytes.start, &mut buffer[(bytes.start - base) as usize..]);
+        chunks.push(Arc::new(Chunk { bytes, extent, base, words: Words::of(buffer) }));
+        chunks.last().cloned()
+    }
+}
+
+/// For one kind of access to a chunk: a bit for each byte, and the first step to set one.
+#[derive(Default)]
+pub(super) struct Marks {
+    pub bits: Vec<u64>,
+    pub step: usize,
+}
+
+pub(super) struct View {
+    pub chunk: Arc<Chunk>,
+    /// In the order of [`TOUCHES`].
+    pub marks: [Marks; 5],
+}
+
+impl View {
+    /// Bytes that this worker has written are not marked as read too.
+    #[inline]
+    pub fn mark(&mut self, touch: Touch, bytes: Range<u64>, step: usize) {
+        if self.marks[touch as usize].bits.is_empty() {
+            self.marks[touch as usize] = Marks { bits: vec![0; self.chunk.words.len().div_ceil(64)], step };
+        }
+        let (mut at, end) =
+            ((bytes.start - self.chunk.base) as usize, (bytes.end - self.chunk.base) as usize);
+        while at < end {
+            let (index, len) = (at / 64, (end - at).min(64 - at % 64));
+            let stored = |touch: Touch| self.marks[touch as usize].bits.get(index).copied().unwrap_or(0);
+            let written = if touch == Touch::Write { 0 } else { stored(Touch::Write) | stored(Touch::Post) };
+            self.marks[touch as usize].bits[index] |= (u64::MAX >> (64 - len)) << (at % 64) & !written;
+            at += len;
+        }
+    }
+}
+
+/// Global memory as one worker sees it.
+pub(super) struct Global<'a, 'm> {
+    pub device: &'a Device<'m>,
+    views: Vec<View>,
+    by_page: FxHashMap<u64, SmallVec<[usize; 2]>>,
+}
+
+impl<'a, 'm> Global<'a, 'm> {
+    pub fn new(device: &'a Device<'m>) -> Self {
+        Self { device, views: Vec::new(), by_page: FxHashMap::default() }
+    }
+
+    #[inline]
+    pub fn view(&mut self, address: u64) -> Option<&mut View> {
+        let known = self.by_page.entry(address / PAGE).or_default();
+        if let Some(&index) = known.iter().find(|&&index| self.views[index].chunk.bytes.contains(&address)) {
+            return Some(&mut self.views[index]);
+        }
+        self.views.push(View { chunk: self.device.chunk(address)?, marks: Default::default() });
+        known.push(self.views.len() - 1);
+        self.views.last_mut()
+    }
+
+    pub fn into_views(self) -> Vec<View> {
+        self.views
+    }
+}

@@ -1,0 +1,218 @@
+//! Executes a launch once its stream gets there, and tells the journal how that went.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tidelock_interp::{self as interp, Access, Cause, Extent, Fault, Outcome, Program, Space};
+use tidelock_sim::driver::{Executable, Execution};
+use tidelock_sim::program::{Ending, Statement};
+use tidelock_sim::{Span, Task};
+
+use super::abi::{Address, Shape};
+use super::accesses::{Arguments, Inferred};
+use super::addresses::FIRST_DEVICE_ADDRESS;
+use super::journal::{JOURNAL, complain};
+use super::objects::{Context, Function};
+use super::process::Cuda;
+use super::status::{self, Result, STICKY};
+use super::{footprint, lock};
+use crate::protocol::{self, Record, Topic};
+
+struct Launch {
+    name: String,
+    program: std::result::Result<Arc<Program>, interp::Error>,
+    launch: interp::Launch,
+    gap: Option<&'static str>,
+    is_annotated: bool,
+    has_run: AtomicBool,
+    /// What the checker takes a graph's kernel to touch, and the line that captured it.
+    amended: Mutex<(u32, Vec<Access>)>,
+}
+
+struct Device<'a, 'e> {
+    cuda: &'a Cuda,
+    execution: &'a mut Execution<'e>,
+}
+
+impl Device<'_, '_> {
+    fn span(&self, address: u64, len: usize) -> Option<Span> {
+        lock(&self.cuda.addresses).overlapping(address as Address, 1)?.span(address as Address, len).ok()
+    }
+}
+
+impl interp::Memory for Device<'_, '_> {
+    fn find(&mut self, address: u64) -> Option<Extent> {
+        let addresses = lock(&self.cuda.addresses);
+        let found = addresses.overlapping(address as Address, 1)?;
+        self.execution.name(found.memory)?;
+        let is_shared = found.base < FIRST_DEVICE_ADDRESS || self.execution.has_flags(found.memory);
+        Some(Extent { bytes: found.base as u64..(found.base + found.len) as u64, is_shared })
+    }
+
+    fn read(&mut self, address: u64, into: &mut [u8]) {
+        self.span(address, into.len()).into_iter().for_each(|span| self.execution.read(span, into));
+    }
+
+    fn write(&mut self, address: u64, from: &[u8]) {
+        self.span(address, from.len()).into_iter().for_each(|span| self.execution.write(span, from));
+    }
+}
+
+impl Cuda {
+    /// Makes a launch execute its PTX, if it can.
+    pub fn executing(
+        &self,
+        inferred: Inferred,
+        function: &Function,
+        context: &Context,
+        shape: Shape,
+        arguments: Arguments,
+    ) -> Result<Task> {
+        let (Inferred { task, gap, reach }, name) = (inferred, &function.name);
+        JOURNAL.write(Topic::Launched, name, "");
+        let Some(program) = self.executes.then(|| function.program()).flatten() else {
+            self.skip(name, if self.executes { "it has no PTX" } else { "--no-execute was given" }, gap);
+            return Ok(task);
+        };
+        let Shape { blocks, threads, shared_bytes } = shape;
+        let variables = self.variables(&*self.modules.get(function.module)?, context)?;
+        let launch = Launch {
+            name: name.clone(),
+            program,
+            launch: interp::Launch {
+                blocks,
+                threads,
+                shared_bytes,
+                arguments: arguments.packed,
+                variables,
+                ..Default::default()
+            },
+            gap,
+            is_annotated: self.annotations.get(name).is_some(),
+            has_run: AtomicBool::new(false),
+            amended: Mutex::default(),
+        };
+        Ok(task.executes(launch, reach))
+    }
+
+    fn skip(&self, kernel: &str, why: &str, gap: Option<&str>) {
+        self.has_skipped.store(true, Ordering::Relaxed);
+        JOURNAL.write(Topic::Unexecuted, kernel, why);
+        gap.into_iter().for_each(|gap| JOURNAL.write(Topic::Unanalysed, kernel, gap));
+    }
+
+    /// An address as a place in the allocation that it is in or near.
+    fn place_of(&self, execution: &Execution<'_>, address: u64) -> Option<String> {
+        let addresses = lock(&self.addresses);
+        let near = addresses.near(address as Address)?;
+        let (name, offset) =
+            (&execution.names()[execution.name(near.memory)?], address as i128 - near.base as i128);
+        Some(format!("offset {offset} of `{name}`, which has {} bytes", near.len))
+    }
+}
+
+fn journal_entry(execution: &Execution<'_>) -> protocol::Launch {
+    let (line, replay) = execution.lines();
+    protocol::Launch { line, replay: replay.unwrap_or(0) }
+}
+
+/// A device's output goes where the program's own `printf` does.
+fn print(text: &str) {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: The pointer and the length are those of `text`, and the C library keeps its stream until after the exit handlers.
+    unsafe {
+        libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout);
+        libc::fflush(stdout);
+    }
+}
+
+impl Launch {
+    fn end(&self, execution: &Execution<'_>, ending: Ending, text: String, source: Option<&(Arc<str>, u32)>) {
+        if !JOURNAL.is_recording() {
+            complain(&text);
+            return JOURNAL.keep(text);
+        }
+        let text = Statement::Kernel { ending, text: text.into() }.display(execution.names()).to_string();
+        let place = source.map(|(file, line)| format!("{} {file}:{line}", self.name)).unwrap_or_default();
+        JOURNAL.append(&[Record::Ended { launch: journal_entry(execution), text, place }]);
+    }
+
+    /// What the thread does, and the ending and the error code that this leads to.
+    fn judge(cuda: &Cuda, execution: &Execution<'_>, fault: &Fault) -> (String, Ending, u32) {
+        let (plain, locate) = (fault.cause.to_string(), |address| cuda.place_of(execution, address));
+        let with = |address| locate(address).map_or(plain.clone(), |place| format!("{plain} ({place})"));
+        match fault.cause {
+            Cause::OutOfBounds { space: Space::Global, address, len, writes } => {
+                let verb = if writes { "writes" } else { "reads" };
+                let what = locate(address).map_or(plain, |place| format!("{verb} {len} bytes at {place}"));
+                (what, Ending::OutOfBounds, status::ILLEGAL_ADDRESS)
+            }
+            Cause::OutOfBounds { .. } => (plain, Ending::OutOfBounds, status::ILLEGAL_ADDRESS),
+            Cause::Misaligned { address, .. } => {
+                (with(address), Ending::Misaligned, status::MISALIGNED_ADDRESS)
+            }
+            Cause::Assertion(_) => (plain, Ending::Trap, status::ASSERT),
+            Cause::Trap(_) => (plain, Ending::Trap, status::LAUNCH_FAILED),
+            Cause::Waits(address) | Cause::Endless(Some(address)) => {
+                (with(address), Ending::Stuck, status::LAUNCH_TIMEOUT)
+            }
+            Cause::Barrier | Cause::Spins | Cause::Endless(None) => {
+                (plain, Ending::Stuck, status::LAUNCH_TIMEOUT)
+            }
+        }
+    }
+
+    fn tell_accesses(&self, cuda: &Cuda, execution: &Execution<'_>, accesses: Vec<Access>) {
+        let (launch, mut amended) = (journal_entry(execution), lock(&self.amended));
+        if amended.0 != launch.line || amended.1 != accesses {
+            footprint::tell(cuda, execution, launch, &self.name, &accesses);
+            *amended = (launch.line, accesses);
+        }
+    }
+}
+
+impl Executable for Launch {
+    fn run(&self, execution: &mut Execution<'_>) -> std::result::Result<(), String> {
+        let Some(cuda) = Cuda::get() else { return Ok(()) };
+        let (name, is_first) = (&self.name, !self.has_run.swap(true, Ordering::Relaxed));
+        let is_unreal = cuda.has_skipped.load(Ordering::Relaxed);
+        let outcome = self
+            .program
+            .clone()
+            .and_then(|program| program.run(&self.launch, &mut Device { cuda, execution }));
+        let why = match outcome {
+            Err(error) => error.to_string(),
+            Ok(Outcome { fault: Some(fault), .. }) if is_unreal => {
+                format!("after a kernel that was not executed, {fault}")
+            }
+            Ok(Outcome { accesses, fault, output, .. }) => {
+                (!output.is_empty()).then(|| print(&output));
+                is_first.then(|| JOURNAL.write(Topic::Executed, name, ""));
+                match self.gap.filter(|_| is_unreal || self.is_annotated) {
+                    Some(gap) => _ = is_first.then(|| JOURNAL.write(Topic::Unanalysed, name, gap)),
+                    None if JOURNAL.is_recording() && !self.is_annotated => {
+                        self.tell_accesses(cuda, execution, accesses)
+                    }
+                    None => {}
+                }
+                let Some(fault) = fault else { return Ok(()) };
+                let (what, ending, status) = Self::judge(cuda, execution, &fault);
+                let text = format!("in `{name}`, {} {what}, at {}", fault.culprit(), fault.place);
+                self.end(execution, ending, text, fault.place.source.as_ref());
+                STICKY.store(status, Ordering::Relaxed);
+                return Err(what);
+            }
+        };
+        cuda.has_skipped.store(true, Ordering::Relaxed);
+        is_first.then(|| cuda.skip(name, &why, self.gap));
+        self.end(
+            execution,
+            Ending::NotExecuted,
+            format!("the results of `{name}` are not real: {why}"),
+            None,
+        );
+        Ok(())
+    }
+}
