@@ -18,6 +18,7 @@ from pathlib import Path
 PRELUDE = """
 #define __kernel extern "C" __global__
 #define __global
+#define __local __shared__
 #define barrier(fence) __syncthreads()
 #define get_local_id(axis) threadIdx.x
 #define get_global_id(axis) (blockIdx.x * blockDim.x + threadIdx.x)

@@ -13,6 +13,7 @@ mod arithmetic;
 mod body;
 mod declaration;
 mod module;
+mod opcodes;
 mod statement;
 mod stores;
 mod tokens;

@@ -1,4 +1,4 @@
-// Kernels for the tests of the PTX reader and of `tidelock exec`. They are compiled and never run.
+// Kernels for the tests of the PTX reader and of `tidelock exec`.
 
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
 

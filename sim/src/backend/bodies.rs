@@ -14,6 +14,9 @@ use super::declared::{Breach, Declared, READS, WRITES, outside, overlap};
 /// In a single trial, a run of bytes must be this long to be unchanged by more than chance.
 const NO_ACCIDENT: usize = 8;
 
+/// Adding to a number may leave some of its bytes as they were.
+const WORD: usize = 4;
+
 /// An argument, and some bytes of it.
 type Part = (usize, Range<usize>);
 
@@ -104,22 +107,23 @@ impl Verifier {
         catch_unwind(AssertUnwindSafe(|| self.trial(call, window).ok())).ok().flatten()
     }
 
-    /// Whether the second gave another result, not counting bytes that neither wrote.
-    fn differs(&self, first: &Trial, second: Option<&Trial>) -> bool {
+    /// Whether the second gave another result, not counting units of so many bytes that neither changed.
+    fn differs(&self, first: &Trial, second: Option<&Trial>, unit: usize) -> bool {
         second.is_none_or(|second| {
             self.open.iter().any(|&(index, ref bytes)| {
                 let [a, b] = [first, second].map(|trial| &trial.after[index]);
-                a[bytes.clone()] != b[bytes.clone()]
-                    && bytes
-                        .clone()
-                        .any(|at| a[at] != b[at] && !(first.keeps(index, at) && second.keeps(index, at)))
+                let is_written = |at: usize| {
+                    let start = at / unit * unit;
+                    !(start..bytes.end.min(start + unit)).all(|at| first.keeps(index, at) && second.keeps(index, at))
+                };
+                a[bytes.clone()] != b[bytes.clone()] && bytes.clone().any(|at| a[at] != b[at] && is_written(at))
             })
         })
     }
 
     /// The hidden bytes from the first that matters to the last of that part that does, found by halving.
     fn read(&self, call: &HostCall, plain: &Trial) -> Option<Part> {
-        let matters = |window| self.differs(plain, self.further_trial(call, window).as_ref());
+        let matters = |window| self.differs(plain, self.further_trial(call, window).as_ref(), WORD);
         let least = |Range { mut start, mut end }: Range<usize>, test: &dyn Fn(usize) -> bool| {
             while start < end {
                 let middle = start.midpoint(end);
@@ -155,7 +159,7 @@ impl Verifier {
             }
         }
         match &second {
-            Some(second) if self.differs(first, second.as_ref()) => {
+            Some(second) if self.differs(first, second.as_ref(), 1) => {
                 return self.read(call, first).map(|part| (Breach::Read, part));
             }
             Some(Some(second))

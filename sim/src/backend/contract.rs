@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tidelock::backend::{
     Advance, Backend, Command, DeviceInfo, ExitGate, GraphNodes, HostMemory, HostRegion, Mode, Node,
-    RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region, Simulation,
+    Parameter, RawEvent, RawGraph, RawKernel, RawMemory, RawStream, Region, Simulation,
 };
 use tidelock::{Kernel, Name, Result};
 
@@ -116,6 +116,10 @@ unsafe impl Backend for Sim {
         let loaded =
             modules.zip(kernel.ptx_source()).map(|(modules, text)| modules.load(device, text, kernel.name()));
         Ok(RawKernel::new(device, loaded.unwrap_or(0)))
+    }
+
+    unsafe fn parameters(&self, kernel: RawKernel) -> Option<Vec<Parameter>> {
+        self.modules.as_ref()?.parameters(kernel.bits())
     }
 
     unsafe fn timestamp(&self, stream: RawStream) -> Result<RawEvent> {

@@ -16,6 +16,8 @@ pub(super) const WRITES: &[Mode] = &[Mode::Write, Mode::Overwrite];
 #[derive(Clone)]
 pub(super) struct Buffer {
     pub span: Span,
+    /// The length of the allocation that it is in.
+    pub whole: usize,
     pub mode: Mode,
     name: Option<Name>,
 }
@@ -66,7 +68,12 @@ impl Declared {
             let span = sim.span(region);
             let memory = call.allocations.entry(span.memory).ok();
             let name = memory.and_then(|memory| call.witness.views.text(memory.name, span.start as u64));
-            Some(Buffer { span, mode, name: name.cloned() })
+            Some(Buffer {
+                span,
+                whole: memory.map_or(0, |memory| memory.object.len),
+                mode,
+                name: name.cloned(),
+            })
         };
         Self {
             arguments: arguments.iter().map(buffer).collect(),
@@ -92,7 +99,7 @@ impl Declared {
         parameter: Option<&str>,
         bytes: Range<isize>,
     ) -> String {
-        let Some(Buffer { span, mode, name }) = &self.arguments[index] else { return String::new() };
+        let Some(Buffer { span, mode, name, .. }) = &self.arguments[index] else { return String::new() };
         let (from, to) = (bytes.start - span.start as isize, bytes.end - span.start as isize);
         let names = [name.as_deref().map(|name| ("buffer", name)), parameter.map(|name| ("parameter", name))];
         let names: Vec<_> =

@@ -5,6 +5,7 @@ mod chains;
 mod contract;
 mod declared;
 mod host;
+mod modules;
 mod ptx;
 mod submit;
 mod view;
@@ -39,7 +40,7 @@ use crate::program::Name;
 pub struct Sim {
     driver: Driver,
     /// `None` if PTX is not to be executed.
-    modules: Option<Arc<ptx::Modules>>,
+    modules: Option<Arc<modules::Modules>>,
 }
 
 /// The runtime logs memory handles as addresses, so each slot of the driver's table gets 4 TiB.

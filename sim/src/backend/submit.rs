@@ -1,12 +1,14 @@
 //! Turns one command of the runtime's into the driver's waits, work and record.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tidelock::backend::{Argument, Command, Host, Piece, RawEvent, RawStream, Record, Region, Work};
 
 use super::chains::is_chain;
 use super::declared::Declared;
 use super::host::Pinned;
+use super::ptx::Launch;
 use super::{Sim, bodies};
 use crate::driver::call::Call;
 use crate::driver::commands::Header;
@@ -55,7 +57,10 @@ impl Sim {
             Work::Launch { kernel, loaded, grid, args, .. } => {
                 let statement = self.launch_statement(call, header, &command)?;
                 let declared = |call: &Call<'_>| Declared::new(self, call, args, command.accesses());
-                let work = match (kernel.host_body(), &self.modules) {
+                let work = match (
+                    kernel.host_body(),
+                    self.modules.as_ref().and_then(|all| Some((all, all.entry(loaded.bits())?))),
+                ) {
                     (Some(body), _) => {
                         let body = bodies::verified(body, kernel.is_repeatable(), declared(call));
                         let args = args.iter().map(|arg| self.bind(call, arg)).collect::<Result<_>>()?;
@@ -69,13 +74,21 @@ impl Sim {
                             is_callback: false,
                         }))
                     }
-                    (None, Some(modules)) if loaded.bits() != 0 => {
-                        let launch = modules.launch(loaded.bits(), grid, args, declared(call))?;
-                        call.kernel(header, Arc::new(launch), Vec::new())
+                    (None, Some((modules, entry))) => {
+                        let launch = Launch::new(modules, entry, grid, args, declared(call));
+                        call.kernel(
+                            header.stream,
+                            header.label,
+                            header.takes_ns(),
+                            Arc::new(launch),
+                            Vec::new(),
+                        )
                     }
-                    (None, modules) => {
+                    (None, None) => {
                         if command.accesses().any(|(_, mode)| mode.writes()) {
-                            modules.iter().for_each(|modules| modules.note_skipped());
+                            self.modules
+                                .iter()
+                                .for_each(|modules| modules.has_skipped.store(true, Ordering::Relaxed));
                         }
                         queue::Work::Opaque
                     }

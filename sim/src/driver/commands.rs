@@ -311,8 +311,10 @@ impl Driver {
             let statement = call.launch_statement(header, None, task.accesses())?;
             let work = match &task.executes {
                 Some((code, reach)) => {
-                    let reach = call.bind(reach, true)?;
-                    call.kernel(header, code.clone(), reach)
+                    let reach =
+                        reach.iter().map(|&(mode, span)| Ok((call.resolve(span)?.0, mode != Mode::Read)));
+                    let reach = reach.collect::<Result<_>>()?;
+                    call.kernel(stream.0, &task.name, task.takes_ns, code.clone(), reach)
                 }
                 None => call.work_of(task, false)?,
             };

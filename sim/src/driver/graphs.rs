@@ -2,8 +2,8 @@
 
 use super::call::Driver;
 use super::error::{Code, Error, Result};
+use super::executable::Lines;
 use super::handles::{Graph, Id, Stream};
-use super::kernels::Lines;
 use super::objects::{GraphNode, GraphState, Recording, Snapshot};
 use super::queue::{NodeKey, Work};
 use super::state::State;

@@ -1,97 +1,58 @@
-//! Kernels that reach memory by address, so that what they touch is known only once they have run.
+//! Runs kernels that find their own memory, and makes their modules' variables.
 
 use std::sync::Arc;
 
 use super::bytes::{Contents, Place};
 use super::call::Driver;
-use super::commands::Header;
 use super::error::Result;
-use super::handles::{Memory, Span};
-use super::queue::{Bound, Work};
+use super::executable::{Executable, Execution, Kernel, Lines};
+use super::handles::{Id, Memory, Span};
+use super::queue::Work;
 use super::state::State;
-use super::witness::Site;
 use crate::program::{Mode, Name, Names, Region, Statement};
 
-/// One launch's code and arguments. A graph runs it at each of its own launches.
-pub trait Executable: Send + Sync {
-    /// Is called under the driver's lock. The error says what the kernel did wrong, and loses the device.
-    fn run(&self, execution: &mut Execution<'_>) -> std::result::Result<(), String>;
-}
-
-pub(crate) struct Kernel {
-    code: Arc<dyn Executable>,
-    name: tidelock::Name,
-    site: Site,
-    /// The host memory that it may touch.
-    pub reach: Vec<Bound>,
-    stream: Name,
-    label: Option<Name>,
-    takes_ns: u64,
-    /// Its place among the launches of its capture.
-    number: u32,
-}
-
-/// The lines that the sink gave to a kernel's launch, and to the launch of its graph.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Lines {
-    pub own: u32,
-    pub replay: Option<(u32, Name)>,
-}
-
-/// A kernel as it runs.
-pub struct Execution<'a> {
-    pub(crate) state: &'a mut State,
+struct Running<'a> {
+    state: &'a mut State,
     kernel: &'a Kernel,
     lines: Lines,
 }
 
-impl std::fmt::Debug for Execution<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Execution").field(&self.kernel.name).finish()
-    }
-}
-
-impl Execution<'_> {
+impl Running<'_> {
     fn place(&self, span: Span) -> Place {
         self.state
             .resolve(span)
             .map_or(Place { len: span.end - span.start, ..Place::default() }, |found| found.0)
     }
+}
 
-    /// Gives some bytes. Memory that is gone reads as unwritten.
-    pub fn read(&self, span: Span, into: &mut [u8]) {
+impl Execution for Running<'_> {
+    fn read(&self, span: Span, into: &mut [u8]) {
         self.state.blocks.load(self.place(span)).copy_to(into);
     }
 
-    /// Stores some bytes.
-    pub fn write(&mut self, span: Span, from: &[u8]) {
+    fn write(&mut self, span: Span, from: &[u8]) {
         let place = self.place(span);
         self.state.blocks.store(place, Contents::of(from));
         self.state.note_write(place, false);
     }
 
-    /// Whether a stream has written or waited for a value in this memory.
-    pub fn has_flags(&self, memory: Memory) -> bool {
+    fn has_flags(&self, memory: Memory) -> bool {
         self.state.flags.keys().any(|flag| flag.0 == memory.id)
     }
 
-    /// What statements call some memory, unless it was freed long before the launch.
-    pub fn name(&self, memory: Memory) -> Option<Name> {
+    fn name(&self, memory: Memory) -> Option<Name> {
         self.state.allocations.entry(memory.id).ok().map(|entry| entry.name)
     }
 
-    /// The spelling of names.
-    pub fn names(&self) -> &Names {
+    fn names(&self) -> &Names {
         &self.state.witness.names
     }
 
-    /// The line of its launch, and if that was captured, the line that launched the graph.
-    pub fn lines(&self) -> (u32, Option<u32>) {
+    fn lines(&self) -> (u32, Option<u32>) {
         (self.lines.own, self.lines.replay.map(|replay| replay.0))
     }
 
-    /// What to say instead of its launch, or ahead of its graph's.
-    pub fn statement(&self, accesses: Vec<(Mode, Region)>) -> Statement {
+    fn statement(&self, accesses: Vec<(Mode, Region)>) -> Statement {
         let Kernel { stream, label, takes_ns, number, .. } = *self.kernel;
         match self.lines.replay {
             None => Statement::Launch { stream, label, joins: None, accesses, takes_ns },
@@ -99,8 +60,7 @@ impl Execution<'_> {
         }
     }
 
-    /// Tells the checker of something, at the launch's place in the user's code.
-    pub(crate) fn say(&mut self, statement: Statement) {
+    fn say(&mut self, statement: Statement) {
         let outer = std::mem::replace(&mut self.state.witness.site, self.kernel.site);
         self.state.witness.say(statement);
         self.state.witness.site = outer;
@@ -108,24 +68,30 @@ impl Execution<'_> {
 }
 
 impl State {
-    pub fn kernel(&mut self, header: Header<'_>, code: Arc<dyn Executable>, reach: Vec<Bound>) -> Work {
-        let capture =
-            self.captures.point(header.stream).and_then(|point| self.captures.payload(point.capture));
+    pub fn kernel(
+        &mut self,
+        stream: Id,
+        name: &str,
+        takes_ns: u64,
+        code: Arc<dyn Executable>,
+        reach: Vec<(Place, bool)>,
+    ) -> Work {
+        let capture = self.captures.point(stream).and_then(|point| self.captures.payload(point.capture));
         let kernel = Kernel {
             number: capture.map_or(0, |recording| recording.launches),
             code,
-            name: header.label.to_owned().into(),
+            name: name.to_owned().into(),
             site: self.witness.site,
             reach,
-            stream: self.streams.name(header.stream),
-            label: self.witness.label(header.label),
-            takes_ns: header.takes_ns(),
+            stream: self.streams.name(stream),
+            label: self.witness.label(name),
+            takes_ns,
         };
         Work::Kernel(Arc::new(kernel), Lines::default())
     }
 
     pub fn execute(&mut self, kernel: &Kernel, lines: Lines, device: u32) {
-        if let Err(cause) = kernel.code.run(&mut Execution { state: self, kernel, lines }) {
+        if let Err(cause) = kernel.code.run(&mut Running { state: self, kernel, lines }) {
             self.blame(device, kernel.name.clone(), kernel.site, &cause);
         }
     }

@@ -26,13 +26,14 @@ pub(crate) mod commands;
 mod counts;
 mod error;
 mod events;
+mod executable;
 mod faults;
 mod flags;
 mod graphs;
 pub(crate) mod handles;
 mod handover;
 mod inspect;
-pub(crate) mod kernels;
+mod kernels;
 mod loans;
 pub(crate) mod memory;
 pub(crate) mod objects;
@@ -55,10 +56,10 @@ pub use capture::{CaptureMode, CaptureStatus};
 pub use chances::Fault;
 pub use counts::Counts;
 pub use error::{Code, Error, Result};
+#[doc(hidden)]
+pub use executable::{Executable, Execution};
 pub use handles::{Collective, Event, Graph, Memory, Span, Stream};
 pub use inspect::Diagnosis;
-#[doc(hidden)]
-pub use kernels::{Executable, Execution};
 #[doc(hidden)]
 pub use loans::{Command, Lender, Loan};
 pub use options::{Builder, Profile, Quirk};

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use tidelock::{Grid, HostBody};
 
 use super::bytes::{BlockKey, Contents, Place};
-use super::kernels::{Kernel, Lines};
+use super::executable::{Kernel, Lines};
 use super::witness::Site;
 
 slotmap::new_key_type! { pub(crate) struct NodeKey; }
@@ -49,13 +49,15 @@ impl Work {
             Self::Store(to, _) | Self::Post(to, _) => ([None, Some((to, true))], &[]),
             Self::Touch(ref args) => ([None; 2], args),
             Self::Code(ref code) => ([None; 2], &code.args),
-            Self::Kernel(ref kernel, _) => ([None; 2], &kernel.reach),
             _ => ([None; 2], &[]),
         };
-        ends.into_iter().flatten().chain(args.iter().filter_map(|arg| match *arg {
-            Bound::Memory { place, writable } => Some((place, writable)),
-            Bound::Scalar(_) => None,
-        }))
+        let reach = if let Self::Kernel(kernel, _) = self { &kernel.reach[..] } else { &[] };
+        ends.into_iter().flatten().chain(reach.iter().copied()).chain(args.iter().filter_map(
+            |arg| match *arg {
+                Bound::Memory { place, writable } => Some((place, writable)),
+                Bound::Scalar(_) => None,
+            },
+        ))
     }
 }
 

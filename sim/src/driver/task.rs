@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytemuck::Pod;
 use tidelock::{Grid, HostBody, HostCall, Name};
 
+use super::executable::Executable;
 use super::handles::Span;
-use super::kernels::Executable;
 use crate::program::{DEFAULT_TAKES_NS, Mode};
 
 /// One launch of a kernel, or one callback: its name, its arguments and perhaps a body.
@@ -22,10 +22,12 @@ pub struct Task {
     pub(crate) args: Vec<Arg>,
     pub(crate) body: Option<Arc<HostBody>>,
     /// Code to run instead, and the host memory that it may touch.
-    pub(crate) executes: Option<(Arc<dyn Executable>, Vec<Arg>)>,
+    pub(crate) executes: Option<(Arc<dyn Executable>, Reach)>,
     pub(crate) grid: Grid,
     pub(crate) takes_ns: u64,
 }
+
+type Reach = Vec<(Mode, Span)>;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Arg {
@@ -94,8 +96,7 @@ impl Task {
 
     /// Gives a kernel code that finds its own memory, and the host memory that it may reach.
     #[doc(hidden)]
-    pub fn executes(self, code: impl Executable + 'static, reach: Vec<(Mode, Span)>) -> Self {
-        let reach = reach.into_iter().map(|(mode, span)| Arg::Memory(mode, span)).collect();
+    pub fn executes(self, code: impl Executable + 'static, reach: Reach) -> Self {
         Self { executes: Some((Arc::new(code), reach)), ..self }
     }
 

@@ -1,5 +1,6 @@
 //! The simulated driver, the backend over it, and the explorer.
 
+mod declarations;
 mod engine;
 mod explorer;
 mod faults;

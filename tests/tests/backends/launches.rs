@@ -11,7 +11,7 @@ const REAL: &[Kind] = &[Kind::OpenCl, Kind::StandIn, Kind::Gpu];
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(a_kernel_that_cannot_be_loaded).on(REAL),
-        scenario!(a_build_error_carries_the_compilers_log).on(&[Kind::OpenCl, Kind::Gpu]),
+        scenario!(a_build_error_carries_the_compilers_log).on(REAL),
         scenario!(wrong_arguments_are_refused_at_the_call).on(REAL),
         scenario!(opencl_checks_elements_and_lets_a_plain_pointer_be_read).on(&[Kind::OpenCl]),
         scenario!(opencl_accepts_what_only_looks_wrong).on(&[Kind::OpenCl]),

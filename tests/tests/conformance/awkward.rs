@@ -81,10 +81,7 @@ fn a_first_launch_does_not_wait_for_blocked_work(fixture: &Fixture) -> Outcome {
     };
     stall.release();
     good.wait()?;
-    // The simulator knows no signatures.
-    if !SIMS.contains(&fixture.kind()) {
-        assert_fails(bad.and_then(|bad| bad.wait()), InvalidArgument, &["takes 0 arguments"]);
-    }
+    assert_fails(bad.and_then(|bad| bad.wait()), InvalidArgument, &["takes 0 arguments"]);
     Ok(())
 }
 

@@ -42,6 +42,7 @@ fn main() -> std::process::ExitCode {
     let tests = vec![
         on("opencl", OpenCl::new(0).is_ok(), || on_a_driver(|| OpenCl::new(0).unwrap())),
         on("gpu", Cuda::new(0).is_ok(), || on_a_driver(|| Cuda::new(0).unwrap())),
+        on("standin", cfg!(target_os = "linux"), on_the_stand_in),
         test("every_schedule_is_clean_and_gives_the_plain_result", on_the_simulator),
         test("a_steady_step_is_three_calls_and_its_changes", steady_step),
         test("the_least_budget_that_a_refusal_names_works", least_budget),
@@ -115,6 +116,20 @@ fn on_a_driver<B: Backend>(open: fn() -> B) {
     let [tight, _, ample] = BUDGETS.map(|budget| case.check(open(), budget));
     assert!(tight[0] > 10 * case.model.bytes() && tight[1] > 0, "{tight:?}");
     assert!(ample[0] < case.model.bytes() && ample[1] == 0, "{ample:?}");
+}
+
+/// The CUDA backend, in a process whose driver executes the PTX.
+fn on_the_stand_in() {
+    const INSIDE: &str = "TIDELOCK_STRICT";
+    if std::env::var_os(INSIDE).is_some() {
+        return on_a_driver(|| Cuda::new(0).unwrap());
+    }
+    let (folder, program) = (TempDir::new().unwrap(), std::env::current_exe().unwrap());
+    fs::copy(program.with_file_name("libtidelock_libcuda.so"), folder.path().join("libcuda.so")).unwrap();
+    let mut child = std::process::Command::new(program);
+    let output =
+        child.arg("standin::").env(INSIDE, "1").env("LD_LIBRARY_PATH", folder.path()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed; 0 failed"), "{output:?}");
 }
 
 fn steady_step() {

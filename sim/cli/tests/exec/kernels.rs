@@ -60,8 +60,10 @@ fn a_store_races_with_a_copy_unless_they_are_ordered() {
 
 #[test]
 fn a_kernel_that_cannot_be_analysed_is_counted_and_gets_lifetime_checks() {
-    let reports =
-        exec_each([(false, false), (false, true), (true, false), (true, true)], |(is_cubin, frees)| {
+    let reports = exec_with(
+        [(false, false), (false, true), (true, false), (true, true)]
+            .map(|case| (&["--json", "--no-execute"][..2 - usize::from(case.0)], case)),
+        |(is_cubin, frees)| {
             let ([a, b], x, y) = (start(0), alloc(64), alloc(64));
             let cubin = include_bytes!("../../../ptx/tests/scale.cubin");
             let function = if is_cubin { function(cubin, c"scale") } else { kernel(c"scatter") };
@@ -69,10 +71,15 @@ fn a_kernel_that_cannot_be_analysed_is_counted_and_gets_lifetime_checks() {
             if frees {
                 ok!(cuMemFreeAsync(y, a));
             }
-        });
+        },
+    );
     for (report, frees) in reports.iter().zip([false, true].iter().cycle()) {
         assert_eq!(report.errors(), ["use-after-free"][..usize::from(*frees)]);
         assert_eq!(report.json()["unanalysed_launches"], 2);
+        assert_eq!(
+            (&report.json()["unexecuted"][0]["count"], &report.json()["executed_launches"]),
+            (&2.into(), &0.into())
+        );
     }
 }
 
@@ -92,6 +99,7 @@ fn annotations_override_the_ptx() {
     let [wide, silenced, narrow, bad] = exec_with(flags.each_ref().map(|flags| (&flags[..], ())), |()| {
         drop(files.iter().map(std::fs::remove_file).collect::<Vec<_>>());
         let ([a, b], x, y, z) = (start(0), alloc(64), alloc(128), alloc(64));
+        ok!(cuMemsetD8_v2(x, 0, 64); cuCtxSynchronize());
         for (stream, offset) in [(a, 0), (b, 32)] {
             launch(stream, kernel(c"scatter"), &[x, y + offset]);
             launch(stream, kernel(c"scale"), &[x, z, 0, 16]);
@@ -127,7 +135,7 @@ fn packed_arguments_and_bad_launches() {
 #[test]
 fn static_shared_memory_leaves_less_for_a_launch() {
     exec(|| {
-        let ([a, _], sum, arguments) = (start(0), kernel(c"sum"), [0; 3]);
+        let ([a, _], sum, arguments) = (start(0), kernel(c"sum"), [0, alloc(4), 0]);
         let launch = |bytes| unsafe {
             cuLaunchKernel(sum, 1, 1, 1, 1, 1, 1, bytes, a, pointers(&arguments).as_mut_ptr(), 0 as _)
         };

@@ -4,9 +4,11 @@
 // The programs are C programs in all but syntax, and some are wrong on purpose.
 #![allow(clippy::undocumented_unsafe_blocks)]
 
+mod c;
 mod calls;
 mod command;
 mod cuda;
+mod executed;
 mod graphs;
 mod kernels;
 #[path = "../../examples/lost_reader.rs"]

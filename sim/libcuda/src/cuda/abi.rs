@@ -64,6 +64,11 @@ impl Out<c_void> {
 }
 
 impl Out<c_char> {
+    /// A buffer whose address is the value of an option.
+    pub fn at(address: Address) -> Self {
+        Self(std::ptr::with_exposed_provenance_mut(address))
+    }
+
     /// Writes as much of `text` as fits in `capacity` bytes, with a terminator.
     pub fn set_text(&self, text: &str, capacity: usize) -> Result {
         let Some(room) = capacity.checked_sub(1) else { return Ok(()) };

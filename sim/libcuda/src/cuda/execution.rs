@@ -29,18 +29,18 @@ struct Launch {
     amended: Mutex<(u32, Vec<Access>)>,
 }
 
-struct Device<'a, 'e> {
+struct Device<'a> {
     cuda: &'a Cuda,
-    execution: &'a mut Execution<'e>,
+    execution: &'a mut dyn Execution,
 }
 
-impl Device<'_, '_> {
+impl Device<'_> {
     fn span(&self, address: u64, len: usize) -> Option<Span> {
         lock(&self.cuda.addresses).overlapping(address as Address, 1)?.span(address as Address, len).ok()
     }
 }
 
-impl interp::Memory for Device<'_, '_> {
+impl interp::Memory for Device<'_> {
     fn find(&mut self, address: u64) -> Option<Extent> {
         let addresses = lock(&self.cuda.addresses);
         let found = addresses.overlapping(address as Address, 1)?;
@@ -102,7 +102,7 @@ impl Cuda {
     }
 
     /// An address as a place in the allocation that it is in or near.
-    fn place_of(&self, execution: &Execution<'_>, address: u64) -> Option<String> {
+    fn place_of(&self, execution: &dyn Execution, address: u64) -> Option<String> {
         let addresses = lock(&self.addresses);
         let near = addresses.near(address as Address)?;
         let (name, offset) =
@@ -111,7 +111,7 @@ impl Cuda {
     }
 }
 
-fn journal_entry(execution: &Execution<'_>) -> protocol::Launch {
+fn journal_entry(execution: &dyn Execution) -> protocol::Launch {
     let (line, replay) = execution.lines();
     protocol::Launch { line, replay: replay.unwrap_or(0) }
 }
@@ -129,7 +129,7 @@ fn print(text: &str) {
 }
 
 impl Launch {
-    fn end(&self, execution: &Execution<'_>, ending: Ending, text: String, source: Option<&(Arc<str>, u32)>) {
+    fn end(&self, execution: &dyn Execution, ending: Ending, text: String, source: Option<&(Arc<str>, u32)>) {
         if !JOURNAL.is_recording() {
             complain(&text);
             return JOURNAL.keep(text);
@@ -140,7 +140,7 @@ impl Launch {
     }
 
     /// What the thread does, and the ending and the error code that this leads to.
-    fn judge(cuda: &Cuda, execution: &Execution<'_>, fault: &Fault) -> (String, Ending, u32) {
+    fn judge(cuda: &Cuda, execution: &dyn Execution, fault: &Fault) -> (String, Ending, u32) {
         let (plain, locate) = (fault.cause.to_string(), |address| cuda.place_of(execution, address));
         let with = |address| locate(address).map_or(plain.clone(), |place| format!("{plain} ({place})"));
         match fault.cause {
@@ -164,7 +164,7 @@ impl Launch {
         }
     }
 
-    fn tell_accesses(&self, cuda: &Cuda, execution: &Execution<'_>, accesses: Vec<Access>) {
+    fn tell_accesses(&self, cuda: &Cuda, execution: &dyn Execution, accesses: Vec<Access>) {
         let (launch, mut amended) = (journal_entry(execution), lock(&self.amended));
         if amended.0 != launch.line || amended.1 != accesses {
             footprint::tell(cuda, execution, launch, &self.name, &accesses);
@@ -174,7 +174,7 @@ impl Launch {
 }
 
 impl Executable for Launch {
-    fn run(&self, execution: &mut Execution<'_>) -> std::result::Result<(), String> {
+    fn run(&self, execution: &mut dyn Execution) -> std::result::Result<(), String> {
         let Some(cuda) = Cuda::get() else { return Ok(()) };
         let (name, is_first) = (&self.name, !self.has_run.swap(true, Ordering::Relaxed));
         let is_unreal = cuda.has_skipped.load(Ordering::Relaxed);

@@ -30,7 +30,7 @@ fn mode(touch: Touch) -> Mode {
     }
 }
 
-pub fn tell(cuda: &Cuda, execution: &Execution<'_>, launch: Launch, kernel: &str, accesses: &[Access]) {
+pub fn tell(cuda: &Cuda, execution: &dyn Execution, launch: Launch, kernel: &str, accesses: &[Access]) {
     // A launch that has more than its share of the format's limit keeps pieces at even steps, and the first of each buffer.
     let room = MOST_PIECES.min((MAX_PIECES / 2).saturating_sub(PIECES.load(Ordering::Relaxed)) / 4);
     let step = accesses.iter().map(|access| access.count).sum::<u64>().div_ceil(room.max(1)).max(1);

@@ -4,9 +4,9 @@ use object::elf::FileHeader64;
 use object::read::elf::{ElfFile64, FileHeader};
 use object::{LittleEndian, Object, ObjectSection};
 
-use super::abi::In;
+use super::abi::{In, Out};
 use super::journal::complain;
-use super::status::{INVALID_IMAGE, INVALID_PTX, Result, answer};
+use super::status::{Error, INVALID_IMAGE, INVALID_PTX, Result, answer};
 use crate::ptx::{self, MAX_PARAMETER_BYTES, Parameter};
 
 const ELF: &[u8] = b"\x7fELF";
@@ -30,9 +30,24 @@ impl Image {
         if FATBINS.iter().any(|magic| bytes.starts_with(magic)) {
             return Ok(Self::Fatbin);
         }
-        String::from_utf8_lossy(bytes).parse().map(Self::Ptx).map_err(|error: ptx::Error| {
+        let module = String::from_utf8_lossy(bytes)
+            .parse()
+            .and_then(|module: ptx::Module| module.check_opcodes().map(|()| module));
+        module.map(Self::Ptx).map_err(|error| {
             complain(&format!("cannot load a module: {error}"));
-            answer(INVALID_PTX)
+            Error { log: error.to_string(), ..answer(INVALID_PTX) }
+        })
+    }
+
+    /// As `read`, with options for the compiler. Only those for its log of errors matter here.
+    pub fn read_with(image: In<u8>, count: u32, options: In<u32>, values: In<usize>) -> Result<Self> {
+        const LOG: [u32; 2] = [5, 6];
+        Self::read(image).inspect_err(|error| {
+            let value =
+                |option| values.at((0..count as usize).find(|&at| options.at(at).ok() == Some(option))?).ok();
+            if let [Some(buffer), Some(len)] = LOG.map(value) {
+                let _ = Out::at(buffer).set_text(&error.log, len as u32 as usize);
+            }
         })
     }
 

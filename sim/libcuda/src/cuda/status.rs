@@ -78,16 +78,18 @@ pub struct Error {
     pub status: u32,
     /// What the program did wrong. `None` for an answer that a correct program can get.
     pub misuse: Option<String>,
+    /// Why a module cannot be loaded.
+    pub log: String,
 }
 
 /// A code that a correct program can get.
 pub fn answer(status: u32) -> Error {
-    Error { status, misuse: None }
+    Error { status, misuse: None, log: String::new() }
 }
 
 /// A code that shows a mistake in the program.
 pub fn misuse(status: u32, what: impl Into<String>) -> Error {
-    Error { status, misuse: Some(what.into()) }
+    Error { misuse: Some(what.into()), ..answer(status) }
 }
 
 /// A call, or a use of one, that the library lacks.

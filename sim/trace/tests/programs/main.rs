@@ -5,6 +5,7 @@ mod cases;
 mod explanations;
 mod graphs;
 mod hosts;
+mod kernels;
 mod model;
 mod properties;
 mod reports;

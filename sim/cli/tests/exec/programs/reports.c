@@ -72,6 +72,10 @@ static void run(void) {
         FILL(b, is("sync-needed") ? x : y, 2);
     } else if (is("indirect")) {
         word kernel = MAKE(cuModuleGetFunction, MAKE(cuModuleLoadData, PTX), "chase"), *first[] = {&x}, *second[] = {&y};
+        word target = MAKE(cuMemAlloc_v2, (word)SIZE);
+        OK(cuMemcpyHtoD_v2, x, &target, (word)8);
+        OK(cuMemcpyHtoD_v2, y, &target, (word)8);
+        OK(cuStreamSynchronize, NULL);
         OK(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, a, first, NULL);
         SYNC(a);
         OK(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, b, second, NULL);

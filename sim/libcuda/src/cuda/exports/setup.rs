@@ -78,7 +78,7 @@ calls! { |cuda|
     cuModuleLoadData | cuModuleLoadFatBinary(out: Out<Handle>, image: In<u8>) =
         out.make(|| cuda.load_module(Image::read(image)?));
     cuModuleLoadDataEx(out: Out<Handle>, image: In<u8>, count: u32, options: In<u32>, values: In<usize>) =
-        out.make(|| cuda.load_module(Image::read(image)?));
+        out.make(|| cuda.load_module(Image::read_with(image, count, options, values)?));
     cuModuleUnload(module: Handle) = cuda.check_current().and_then(|()| cuda.unload_module(module));
     cuModuleGetFunction | cuLibraryGetKernel(out: Out<Handle>, module: Handle, name: In<u8>) =
         out.make(|| cuda.function(module, name.text()?));
