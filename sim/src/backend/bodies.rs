@@ -114,9 +114,11 @@ impl Verifier {
                 let [a, b] = [first, second].map(|trial| &trial.after[index]);
                 let is_written = |at: usize| {
                     let start = at / unit * unit;
-                    !(start..bytes.end.min(start + unit)).all(|at| first.keeps(index, at) && second.keeps(index, at))
+                    !(start..bytes.end.min(start + unit))
+                        .all(|at| first.keeps(index, at) && second.keeps(index, at))
                 };
-                a[bytes.clone()] != b[bytes.clone()] && bytes.clone().any(|at| a[at] != b[at] && is_written(at))
+                a[bytes.clone()] != b[bytes.clone()]
+                    && bytes.clone().any(|at| a[at] != b[at] && is_written(at))
             })
         })
     }

@@ -53,10 +53,14 @@ impl Machine<'_, '_> {
     ) -> Result<(), Failed> {
         let width =
             if matches!(shape.space, None | Some(Space::Global)) { u64::MAX } else { u32::MAX.into() };
-        let mut addresses = bases.map(|base| base.wrapping_add(shape.offset) & width);
+        let (mut addresses, mut any_bits) = ([0; WARP], 0);
+        for (address, base) in addresses.iter_mut().zip(bases) {
+            *address = base.wrapping_add(shape.offset) & width;
+            any_bits |= *address;
+        }
         let (mut lanes, len) = (lanes & shape.lanes, shape.size * shape.count);
         let is_misaligned = |address: u64| address & (len as u64 - 1) != 0;
-        if is_misaligned(addresses.iter().fold(0, |all, address| all | address))
+        if is_misaligned(any_bits)
             && let Some(lane) = lanes_in(lanes).find(|&lane| is_misaligned(addresses[lane]))
         {
             return Err((Cause::Misaligned { address: addresses[lane], len }, lane));
@@ -65,7 +69,7 @@ impl Machine<'_, '_> {
         if let Some(space) = shape.space {
             return self.within(space, local, shape, &addresses, lanes, step, visit);
         }
-        if addresses.iter().fold(0, |all, address| all | address) >> 63 == 1 {
+        if any_bits >> 63 == 1 {
             for (space, window) in WINDOWS {
                 let inside = lanes_in(lanes)
                     .filter(|&lane| addresses[lane] >> 32 == window >> 32)
@@ -141,26 +145,37 @@ impl Machine<'_, '_> {
             Touch::Write | Touch::Post => self.changes += 1,
             _ => self.last_read = Some((addresses[left.trailing_zeros() as usize], touch != Touch::Read)),
         }
+        // The commonest cases by far are one piece for the whole warp, and one address.
+        let (mut next, mut gaps, mut others) = (addresses[0], 0, 0);
+        for address in addresses {
+            (gaps, others, next) =
+                (gaps | address ^ next, others | address ^ addresses[0], next.wrapping_add(len));
+        }
         while let Some(first) = lanes_in(left).next() {
             let view = self
                 .global
                 .view(addresses[first])
                 .filter(|view| view.chunk.bytes.end - addresses[first] >= len)
                 .ok_or(first)?;
-            let (lowest, highest) = (view.chunk.bytes.start, view.chunk.bytes.end - len);
-            let (mut run, mut lanes) = (addresses[first]..addresses[first], left);
-            for lane in lanes_in(left) {
-                let address = addresses[lane];
-                if !(lowest..=highest).contains(&address) {
-                    lanes &= (1 << lane) - 1;
-                    break;
-                } else if address == run.end {
-                    run.end += len;
-                } else if !run.contains(&address) {
-                    view.mark(touch, std::mem::replace(&mut run, address..address + len), step);
-                }
+            let (inside, mut lanes) = (view.chunk.bytes.start..view.chunk.bytes.end - len + 1, left);
+            if others == 0 {
+                view.mark(touch, addresses[..1].iter().copied(), len, step);
+            } else if left == u32::MAX
+                && gaps == 0
+                && addresses[0].is_multiple_of(32)
+                && inside.contains(&addresses[WARP - 1])
+            {
+                view.mark(touch, (0..len).map(|part| addresses[0] + 32 * part), 32, step);
+            } else {
+                let is_inside = |&lane: &usize| {
+                    let is_inside = inside.contains(&addresses[lane]);
+                    if !is_inside {
+                        lanes &= (1 << lane) - 1;
+                    }
+                    is_inside
+                };
+                view.mark(touch, lanes_in(left).take_while(is_inside).map(|lane| addresses[lane]), len, step);
             }
-            view.mark(touch, run, step);
             for element in 0..count {
                 let shift = ((element * size) as u64).wrapping_sub(view.chunk.base);
                 visit(&Part {

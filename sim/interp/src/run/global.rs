@@ -10,6 +10,7 @@ use super::words::Words;
 use crate::{Extent, Memory, Touch};
 
 const PAGE: u64 = 16 << 10;
+const RECENT: usize = 64;
 pub(super) const TOUCHES: [Touch; 5] = [Touch::Read, Touch::Write, Touch::Update, Touch::Post, Touch::Poll];
 
 /// The part of one allocation that lies in one page.
@@ -72,23 +73,31 @@ pub(super) struct View {
     pub chunk: Arc<Chunk>,
     /// In the order of [`TOUCHES`].
     pub marks: [Marks; 5],
+    /// The bytes that this worker has stored to, once there are any.
+    stored: Vec<u64>,
 }
 
 impl View {
-    /// Bytes that this worker has written are not marked as read too.
-    #[inline]
-    pub fn mark(&mut self, touch: Touch, bytes: Range<u64>, step: usize) {
-        if self.marks[touch as usize].bits.is_empty() {
-            self.marks[touch as usize] = Marks { bits: vec![0; self.chunk.words.len().div_ceil(64)], step };
+    /// Marks `len` bytes at each address. They must lie within one word of marks, as an aligned access does.
+    ///
+    /// Bytes that this worker has stored to are not marked as read too.
+    #[inline(always)]
+    pub fn mark(&mut self, touch: Touch, addresses: impl Iterator<Item = u64>, len: u64, step: usize) {
+        let (marks, words) = (&mut self.marks[touch as usize], self.chunk.words.len().div_ceil(64));
+        if marks.bits.is_empty() {
+            *marks = Marks { bits: vec![0; words], step };
         }
-        let (mut at, end) =
-            ((bytes.start - self.chunk.base) as usize, (bytes.end - self.chunk.base) as usize);
-        while at < end {
-            let (index, len) = (at / 64, (end - at).min(64 - at % 64));
-            let stored = |touch: Touch| self.marks[touch as usize].bits.get(index).copied().unwrap_or(0);
-            let written = if touch == Touch::Write { 0 } else { stored(Touch::Write) | stored(Touch::Post) };
-            self.marks[touch as usize].bits[index] |= (u64::MAX >> (64 - len)) << (at % 64) & !written;
-            at += len;
+        let (bits, base, ones) = (&mut marks.bits[..], self.chunk.base, u64::MAX >> (64 - len));
+        let places = addresses.map(|address| (((address - base) / 64) as usize, ones << (address % 64)));
+        if matches!(touch, Touch::Write | Touch::Post) {
+            self.stored.resize(words, 0);
+            places.for_each(|(at, mask)| {
+                (bits[at], self.stored[at]) = (bits[at] | mask, self.stored[at] | mask)
+            });
+        } else if self.stored.is_empty() {
+            places.for_each(|(at, mask)| bits[at] |= mask);
+        } else {
+            places.for_each(|(at, mask)| bits[at] |= mask & !self.stored[at]);
         }
     }
 }
@@ -98,22 +107,36 @@ pub(super) struct Global<'a, 'm> {
     pub device: &'a Device<'m>,
     views: Vec<View>,
     by_page: FxHashMap<u64, SmallVec<[usize; 2]>>,
+    /// For each hash of a page's number, the view that was last used.
+    recent: [usize; RECENT],
 }
 
 impl<'a, 'm> Global<'a, 'm> {
     pub fn new(device: &'a Device<'m>) -> Self {
-        Self { device, views: Vec::new(), by_page: FxHashMap::default() }
+        Self { device, views: Vec::new(), by_page: FxHashMap::default(), recent: [0; RECENT] }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn view(&mut self, address: u64) -> Option<&mut View> {
+        let slot = ((address / PAGE).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize;
+        if self.views.get(self.recent[slot]).is_none_or(|view| !view.chunk.bytes.contains(&address)) {
+            self.recent[slot] = self.find(address)?;
+        }
+        self.views.get_mut(self.recent[slot])
+    }
+
+    fn find(&mut self, address: u64) -> Option<usize> {
         let known = self.by_page.entry(address / PAGE).or_default();
         if let Some(&index) = known.iter().find(|&&index| self.views[index].chunk.bytes.contains(&address)) {
-            return Some(&mut self.views[index]);
+            return Some(index);
         }
-        self.views.push(View { chunk: self.device.chunk(address)?, marks: Default::default() });
+        self.views.push(View {
+            chunk: self.device.chunk(address)?,
+            marks: Default::default(),
+            stored: Vec::new(),
+        });
         known.push(self.views.len() - 1);
-        self.views.last_mut()
+        known.last().copied()
     }
 
     pub fn into_views(self) -> Vec<View> {

@@ -25,7 +25,7 @@ use crate::{Cause, Error, Launch, Memory, Outcome};
 /// How many instructions the warps on one host thread may run, unless a block ends meanwhile.
 pub const MOST_STEPS: u64 = 1 << 30;
 /// A launch that is over within so many gets no other threads.
-const ALONE_STEPS: u64 = 50_000;
+const ALONE_STEPS: u64 = 10_000;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 

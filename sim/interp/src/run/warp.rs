@@ -106,8 +106,20 @@ impl Warp {
             match step.op {
                 _ if lanes == 0 => {}
                 Op::Compute(ref compute) => {
-                    compute(input(0), input(1), input(2), &mut results[0]);
-                    self.write(step.outputs[0], &results[0], lanes);
+                    let (&[a, b, c], &[output]) = (&step.inputs[..], &step.outputs[..]) else { continue };
+                    if lanes == self.live && a != output && b != output && c != output {
+                        let (below, rest) = self.registers.split_at_mut(output as usize);
+                        let (result, above) = rest.split_at_mut(1);
+                        let input = |slot: Slot| match slot {
+                            CONSTANT.. => &constants[(slot - CONSTANT) as usize],
+                            _ if slot < output => &below[slot as usize],
+                            _ => &above[(slot - output - 1) as usize],
+                        };
+                        compute(input(a), input(b), input(c), &mut result[0]);
+                    } else {
+                        compute(input(0), input(1), input(2), &mut results[0]);
+                        self.write(output, &results[0], lanes);
+                    }
                 }
                 Op::Load(..) | Op::Store(_) | Op::Atomic(..) | Op::Stage(..) => {
                     self.access(machine, results, at, lanes).map_err(stop)?
