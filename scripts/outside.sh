@@ -9,7 +9,7 @@ export CARGO_TARGET_DIR=$work/target
 
 # Packaging crates that depend on each other before any is published needs cargo 1.90. PACKAGER can name one.
 git clone --quiet "$repository" "$work/clone"
-crates=(tidelock tidelock-gpu tidelock-ptx tidelock-trace tidelock-sim tidelock-libcuda tidelock-cli)
+crates=(tidelock tidelock-gpu tidelock-ptx tidelock-interp tidelock-trace tidelock-sim tidelock-libcuda tidelock-cli)
 (cd "$work/clone" && "${PACKAGER:-cargo}" package --quiet --no-verify "${crates[@]/#/--package=}")
 mkdir "$work/crates"
 for archive in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xzf "$archive" -C "$work/crates"; done

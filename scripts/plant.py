@@ -146,7 +146,7 @@ def passes(suite, test):
     environment = os.environ | {"CARGO_TARGET_DIR": str(target), "CARGO_INCREMENTAL": "1", "RUST_BACKTRACE": "0"}
     if suite == "loom":
         environment["RUSTFLAGS"] = "--cfg loom"
-    parts = (".package.tidelock", ".package.tidelock-model", ".package.tidelock-sim", ".package.tidelock-trace")
+    parts = [f".package.tidelock{name}" for name in ("", "-interp", "-model", "-sim", "-trace")]
     unoptimised = ["--config=profile.dev.debug=false", *(f"--config=profile.dev{part}.opt-level=0" for part in parts)]
     options = {"cwd": WORK / "source", "env": environment, "capture_output": True, "text": True}
     command = ["cargo", *unoptimised, "test", *SUITES[suite]]
