@@ -180,7 +180,7 @@ impl Warp {
         if is_over {
             (self.spent, self.turns) = (0, self.turns.wrapping_add(1));
             // It may be waiting for one of its own warp. Otherwise the lanes are better kept together.
-            if machine.polls > first_polls || self.turns % 8 == 0 {
+            if machine.polls > first_polls || self.turns.is_multiple_of(8) {
                 group.state = State::Resting;
             }
         }
