@@ -45,14 +45,14 @@ type Params = *const *const c_void;
 type Describe = unsafe extern "C" fn(&Registered, Params, &[u32; 6], *mut Access, usize) -> usize;
 type Body = unsafe extern "C" fn(&Registered, Params, &[u32; 6], *const *mut u8) -> c_int;
 
-/// Makes the stand-in check the kernel's accesses and run its host body.
+/// Makes the stand-in check the kernel's accesses and run its host body or else its PTX.
 pub fn register(kernel: &Kernel, layout: Layout) {
     let name = CString::new(&**kernel.name()).expect("a kernel's name has no NUL");
     let user: *const Registered = Box::leak(Box::new(Registered { kernel: kernel.clone(), layout }));
+    let body = kernel.host_body().map(|_| body as Body);
     // SAFETY: The types are the stand-in's, and `user` lives for ever.
-    let status = unsafe {
-        control!("register_kernel"(name.as_ptr(), describe as Describe, body as Body, user) -> c_int)
-    };
+    let status =
+        unsafe { control!("register_kernel"(name.as_ptr(), describe as Describe, body, user) -> c_int) };
     assert_eq!(status, 0);
 }
 

@@ -71,7 +71,10 @@ fn interpret(name: &str, [n, threads]: [u32; 2], workers: Option<usize>) -> Resu
         ..Launch::default()
     };
     let (program, mut arrays, mut instructions) = (Program::new(&module, index)?, Arrays::new(threads), 0);
-    let seconds = time(|| Ok(instructions = program.run(&launch, &mut arrays)?.instructions))?;
+    let seconds = time(|| {
+        instructions = program.run(&launch, &mut arrays)?.instructions;
+        Ok(())
+    })?;
     Ok((seconds, instructions as f64, std::mem::take(&mut arrays.0[2])))
 }
 

@@ -56,10 +56,12 @@ pub(crate) fn all() -> [&'static Kernel; 5] {
 
 pub(crate) fn register_with_standin() {
     use Param::{Reads, Word, Writes};
-    standin::register(&NOTHING, |_| vec![]);
-    standin::register(&AFFINE, |word| vec![Reads(word(2)), Writes(word(2)), Word, Word, Word]);
-    standin::register(&STEP, |word| vec![Writes(word(1)), Word, Word, Word]);
-    standin::register(&ADD, |word| vec![Reads(word(3)), Reads(word(3)), Writes(word(3)), Word]);
+    // Without their host bodies, so that the PTX runs.
+    let register = |kernel: &Kernel, layout| standin::register(&Kernel::new(kernel.name().clone()), layout);
+    register(&NOTHING, |_| vec![]);
+    register(&AFFINE, |word| vec![Reads(word(2)), Writes(word(2)), Word, Word, Word]);
+    register(&STEP, |word| vec![Writes(word(1)), Word, Word, Word]);
+    register(&ADD, |word| vec![Reads(word(3)), Reads(word(3)), Writes(word(3)), Word]);
 }
 
 /// Launches one thread that touches nothing.

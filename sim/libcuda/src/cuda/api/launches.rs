@@ -1,10 +1,12 @@
 //! Kernel launches, and the occupancy questions that come before them.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use tidelock_sim::Task;
 
 use super::testing;
 use crate::cuda::abi::{Handle, KernelCall, Shape};
-use crate::cuda::accesses::Arguments;
+use crate::cuda::accesses::{Arguments, Inferred};
 use crate::cuda::card::{self, MAX_BLOCKS, MAX_THREADS, THREADS_PER_BLOCK};
 use crate::cuda::process::Cuda;
 use crate::cuda::status::{INVALID_HANDLE, Result, misuse, require};
@@ -29,13 +31,14 @@ impl Cuda {
         )?;
         let arguments =
             Arguments::copy(&function, &call, self.annotations.get(&function.name).unwrap_or_default())?;
-        match testing::body_of(&function.name) {
-            Some(body) => Ok(self.hosted(&function.name, body, call.shape, &arguments)),
-            None => {
-                let inferred = self.infer(&function, call.shape, &arguments)?;
-                self.executing(inferred, &function, &*self.context(context)?, call.shape, arguments)
-            }
-        }
+        let inferred = match testing::body_of(&function.name) {
+            Some(body) => match self.hosted(&function.name, body, call.shape, &arguments) {
+                Break(task) => return Ok(task),
+                Continue(task) => Inferred { task, gap: None, reach: Vec::new() },
+            },
+            None => self.infer(&function, call.shape, &arguments)?,
+        };
+        self.executing(inferred, &function, &*self.context(context)?, call.shape, arguments)
     }
 
     pub fn launch(&self, call: KernelCall, stream: Handle) -> Result {

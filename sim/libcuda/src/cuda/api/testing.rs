@@ -1,6 +1,7 @@
 //! The `tidelock_*` calls, with which a test gives kernels bodies, steers the device and reads the verdict.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
@@ -71,8 +72,14 @@ impl Aligned {
 }
 
 impl Cuda {
-    /// A task that runs a registered body.
-    pub fn hosted(&self, name: &str, body: Body, shape: Shape, arguments: &Arguments) -> Task {
+    /// A task with the registered extents. If no body was registered, it has yet to be given the PTX to run.
+    pub fn hosted(
+        &self,
+        name: &str,
+        body: Body,
+        shape: Shape,
+        arguments: &Arguments,
+    ) -> ControlFlow<Task, Task> {
         let (arguments, sizes) = (Aligned::new(arguments), [shape.blocks, shape.threads].concat());
         let describe = |extents: &mut [Extent]| {
             (body.describe)(
@@ -94,12 +101,12 @@ impl Cuda {
                 Some(span) => task.writes(span),
                 None => {
                     let fault = format!("{len} bytes at {address:#x} are not within one allocation");
-                    return task.body(move |_| Err(tidelock::Error::other(fault.clone())));
+                    return Break(task.body(move |_| Err(tidelock::Error::other(fault.clone()))));
                 }
             };
         }
-        let Some(run) = body.run else { return task };
-        task.body(move |call: &HostCall| {
+        let Some(run) = body.run else { return Continue(task) };
+        Break(task.body(move |call: &HostCall| {
             let copy_of = |(index, extent): (usize, &Extent)| match extent {
                 Extent { len: 0, .. } => Ok(ptr::dangling_mut::<u128>().cast()),
                 Extent { writes: 0, .. } => Ok(call.read::<u8>(index)?.as_ptr().cast_mut()),
@@ -110,7 +117,7 @@ impl Cuda {
                 0 => Ok(()),
                 status => Err(tidelock::Error::other(format!("its body returned {status}"))),
             }
-        })
+        }))
     }
 
     pub fn inject(&self, fault: &str, after: u64) -> Result {
