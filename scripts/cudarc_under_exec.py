@@ -2,7 +2,7 @@
 """Runs cudarc's own examples and driver tests under `tidelock exec`, one process each, and counts them.
 
     pip install nvidia-cuda-nvrtc-cu12==12.9.86    # cudarc compiles its test kernels at run time
-    cargo build -p tidelock-cli && python3 scripts/cudarc_under_exec.py
+    cargo build --release -p tidelock-cli && python3 scripts/cudarc_under_exec.py
 
 It builds a copy of the source that cargo fetched, under target/cudarc.
 """
@@ -48,7 +48,7 @@ def main():
     environment = {**os.environ, "LD_LIBRARY_PATH": nvrtc, "RUST_BACKTRACE": "0"}
     totals = collections.Counter()
     for kind, name, command in build():
-        words = [ROOT / "target/debug/tidelock", "exec", "--json", "--devices=2", "--timeout=120", *command]
+        words = [ROOT / "target/release/tidelock", "exec", "--json", "--devices=2", "--timeout=120", *command]
         run = subprocess.run(words, cwd=COPY, env=environment, capture_output=True, text=True)
         report = json.loads(run.stdout.splitlines()[-1])
         errors = sorted({found["kind"] for found in report["findings"] if found["severity"] == "error"})
