@@ -47,7 +47,7 @@ def compile_to_ptx(nvrtc, source, is_modern):
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), text, source.name.encode(), 0, None, None)
     options = [b"--gpu-architecture=compute_52"]
     if is_modern:
-        options = [b"--gpu-architecture=compute_89", b"--fmad=false", b"--std=c++17", b"-w"]
+        options = [b"--gpu-architecture=compute_89", b"--fmad=false", b"--std=c++17", b"--device-int128", b"-w"]
     if nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
         sys.exit(f"{source}: {fetch('ProgramLog')}")
     # A driver refuses PTX that claims a version newer than itself. ptxas confirms that this one is enough.

@@ -1,6 +1,7 @@
 //! A decoded kernel.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 
 use smallvec::SmallVec;
 use tidelock_ptx::Space;
@@ -87,8 +88,8 @@ pub(crate) enum Op {
     Atomic(Shape, Scalar),
     /// Two addresses, target first, and how many of the bytes are not zeros.
     Stage(Shape, Shape),
-    /// Values, and last the lanes that must all be here.
-    Exchange(Exchange),
+    /// Values, and last the lanes that must all be here, or at another instruction with the same spelling.
+    Exchange(Exchange, Option<String>),
     /// The lanes that must all be at one of these.
     SyncWarp,
     /// Its number, how many threads it is for or 0 for all, and a predicate.
@@ -190,6 +191,8 @@ pub struct Program {
     pub(crate) dynamic_start: usize,
     /// Its blocks may talk through global memory, so the order in which they run shows.
     pub(crate) communicates: bool,
+    /// The blocks of an earlier launch turned out to do so.
+    pub(crate) has_clashed: AtomicBool,
 }
 
 impl std::fmt::Debug for Program {

@@ -67,6 +67,7 @@ FAMILY(integers) {
     WORD(R("{ .reg .u32 t; sub.cc.u32 t, %1, %2; subc.u32 %0, %3, 0; }", "r"(ua), "r"(ub), "r"(uc)), uc - (ua < ub));
     WORD(R("{ .reg .u32 t; mad.lo.cc.u32 t, %1, %2, %3; madc.hi.u32 %0, %1, %2, 0; }", "r"(ua), "r"(ub), "r"(uc)),
          ((u64)ua * ub + uc) >> 32);
+    SAME(LONG, c ? (unsigned __int128)a * b % c : 0); SAME(LONG, c ? (unsigned __int128)a * b / c : 0);
     WORD(__dp4a(ia, ib, ic), uc + SUM(i, 4, (signed char)(a >> 8 * i) * (signed char)(b >> 8 * i)));
     WORD(__dp4a(ua, ub, uc), uc + SUM(i, 4, (ua >> 8 * i & 255) * (ub >> 8 * i & 255)));
     WORD(__dp2a_hi(ia, ib, ic), uc + SUM(i, 2, (short)(a >> 16 * i) * (signed char)(b >> (16 + 8 * i))));

@@ -116,6 +116,13 @@ impl<'a> Form<'a> {
         self.any(&[suffix]).is_some()
     }
 
+    /// Equal for instructions that do the same.
+    pub fn spelling(&self) -> String {
+        let suffixes = self.suffixes.iter().map(|suffix| suffix.0);
+        let types = self.types.iter().map(|kind| (kind.bits, kind.signed, kind.format.is_some()));
+        format!("{} {:?} {:?}", self.name, suffixes.collect::<Vec<_>>(), types.collect::<Vec<_>>())
+    }
+
     pub fn is_understood(&self) -> bool {
         self.suffixes.iter().all(|suffix| suffix.1.get())
     }

@@ -85,12 +85,15 @@ pub(crate) fn multiply(form: &Form<'_>, kind: Type) -> Option<Compute> {
     })
 }
 
-/// The result and the carry of two values and a carry. For a subtraction they are borrows.
+/// The result and the carry of two values and a carry.
+///
+/// A subtraction adds the complement, so its carry is set when nothing is borrowed. The ISA's text has it the other way round,
+/// but NVIDIA's own 128-bit division passes that carry on to `addc`.
 pub(crate) fn carrying(kind: Type, subtracts: bool) -> [Compute; 2] {
-    let (kind, sign) = (Type { signed: false, ..kind }, if subtracts { -1 } else { 1 });
+    let (kind, flip) = (Type { signed: false, ..kind }, if subtracts { u64::MAX } else { 0 });
     [0, kind.bits].map(|shift| {
         slow(move |a, b, carry| {
-            ((kind.value(a) + sign * (kind.value(b) + i128::from(carry & 1))) >> shift) as u64
+            ((kind.value(a) + kind.value(b ^ flip) + i128::from(carry & 1)) >> shift) as u64
         })
     })
 }

@@ -112,9 +112,9 @@ impl<'t> Body<'_, '_, 't> {
         if multiplies {
             inputs = vec![self.derive(known(integer::multiply(form, kind))?, &inputs[..2]), inputs[2]];
         }
-        inputs.extend(form.name.ends_with('c').then_some(self.carry));
-        let values = integer::carrying(kind, form.name.starts_with("sub"))
-            .map(|compute| self.derive(compute, &inputs));
+        let subtracts = form.name.starts_with("sub");
+        inputs.push(if form.name.ends_with('c') { self.carry } else { self.value(subtracts.into()) });
+        let values = integer::carrying(kind, subtracts).map(|compute| self.derive(compute, &inputs));
         let outputs = [self.output(result)?, self.carry];
         self.assign(&values[..1 + usize::from(form.has("cc"))], &outputs);
         Ok(())

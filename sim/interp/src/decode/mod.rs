@@ -68,6 +68,7 @@ struct Linker<'a> {
     constants: FxHashMap<Constant, Slot>,
     /// Where each of the module's shared variables has been put.
     shared: FxHashMap<usize, u64>,
+    reserved: Option<u64>,
     dynamic_align: usize,
     /// Functions that are called, and may not have been decoded.
     wanted: Vec<usize>,
@@ -88,9 +89,19 @@ impl Linker<'_> {
             self.dynamic_align = self.dynamic_align.max(variable.align);
             return None;
         }
-        let start = self.program.shared_bytes.min(MOST_SHARED_BYTES).next_multiple_of(variable.align);
-        self.program.shared_bytes = start.saturating_add(variable.len).max(self.program.shared_bytes);
-        Some(start as u64)
+        Some(self.add_shared(variable.len, variable.align))
+    }
+
+    fn add_shared(&mut self, len: usize, align: usize) -> u64 {
+        let start = self.program.shared_bytes.min(MOST_SHARED_BYTES).next_multiple_of(align);
+        self.program.shared_bytes = start.saturating_add(len).max(self.program.shared_bytes);
+        start as u64
+    }
+
+    /// The kibibyte of shared memory that a device sets aside in each block, which cooperative groups use.
+    fn reserved_shared(&mut self) -> u64 {
+        let start = self.reserved.unwrap_or_else(|| self.add_shared(1024, 16));
+        *self.reserved.insert(start)
     }
 
     fn address_of(&mut self, index: usize, offset: u64) -> (Space, Constant) {
@@ -119,6 +130,7 @@ impl Program {
             program: Self { functions: vec![None; module.functions.len()], ..Self::default() },
             constants: FxHashMap::default(),
             shared: FxHashMap::default(),
+            reserved: None,
             dynamic_align: 16,
             wanted: Vec::new(),
             calls_any: false,

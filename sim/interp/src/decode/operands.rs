@@ -197,6 +197,7 @@ impl<'t> Body<'_, '_, 't> {
             ("%lanemask_gt", _) => mask([false, false, true]),
             ("%dynamic_smem_size", _) => Constant::DynamicBytes,
             ("%total_smem_size", _) => Constant::SharedBytes,
+            ("%reserved_smem_offset_1", _) => Constant::Value(self.linker.reserved_shared()),
             ("WARP_SZ", _) => Constant::Value(32),
             ("%nwarpid", _) => Constant::Value(64),
             ("%smid", _) => Constant::Value(0),

@@ -20,14 +20,14 @@ impl<'t> Body<'_, '_, 't> {
             // The older forms are for whichever lanes are there.
             let present = self.temporary();
             let nobody = self.value(0);
-            self.emit(Op::Exchange(exchange::present()), &[nobody], &[present]);
+            self.emit(Op::Exchange(exchange::present(), None), &[nobody], &[present]);
             inputs.push(present);
         }
         let outputs = self.outputs(result)?;
         if outputs.len() > 2 {
             return Err(Problem::Operands);
         }
-        self.emit(Op::Exchange(exchange), &inputs, &outputs);
+        self.emit(Op::Exchange(exchange, Some(form.spelling())), &inputs, &outputs);
         Ok(())
     }
 
@@ -60,7 +60,7 @@ impl<'t> Body<'_, '_, 't> {
 
     fn together(&mut self, exchange: Exchange, inputs: &[Slot], outputs: &[Slot]) {
         let all = self.value(u32::MAX.into());
-        self.emit(Op::Exchange(exchange), &[inputs, &[all]].concat(), outputs);
+        self.emit(Op::Exchange(exchange, None), &[inputs, &[all]].concat(), outputs);
     }
 
     pub fn matrix(&mut self, form: &Form<'_>, operands: &[Operand<'t>]) -> Decoded {

@@ -29,7 +29,7 @@ pub(super) struct Machine<'a, 'm> {
     pub changes: u64,
     /// How often threads have looked for others' stores.
     pub polls: u64,
-    /// The last global address that was read, and whether it was polled.
+    /// The last global address that was polled or else read, and whether it was polled.
     pub last_read: Option<(u64, bool)>,
     /// Each with its block.
     pub printed: Vec<(u64, String)>,
@@ -143,6 +143,7 @@ impl Machine<'_, '_> {
         let (len, is_contended) = ((size * count) as u64, self.global.device.is_contended);
         match touch {
             Touch::Write | Touch::Post => self.changes += 1,
+            Touch::Read if matches!(self.last_read, Some((_, true))) => {}
             _ => self.last_read = Some((addresses[left.trailing_zeros() as usize], touch != Touch::Read)),
         }
         // The commonest cases by far are one piece for the whole warp, and one address.

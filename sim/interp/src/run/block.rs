@@ -13,6 +13,9 @@ use super::{Grid, Reason, Stop, coordinates};
 use crate::Cause;
 use crate::code::{FRAME, Op, Reduction, Special, WARP, lanes_in};
 
+/// A block that both polls and stores may be working or waiting. It gives way once in so many turns.
+const BUSY_TURNS: u64 = 64;
+
 #[derive(Clone, Copy, Default, Hash)]
 struct Barrier {
     /// The warps that have arrived, and those of them that wait.
@@ -52,7 +55,7 @@ impl Cycle {
 pub(super) enum Progress {
     Ended,
     Working,
-    /// It polls this global address and stores nothing, so another block should have a turn.
+    /// It polls this global address, so another block should have a turn.
     Polling(u64),
     /// It will go on as it is until global memory changes. This is the last address that it read there.
     Stuck(Option<u64>),
@@ -66,6 +69,7 @@ pub(super) struct Block {
     clock: u64,
     barriers: [Barrier; 16],
     cycle: Cycle,
+    busy_turns: u64,
 }
 
 /// A stop, and the warp that it is in.
@@ -78,7 +82,7 @@ impl Block {
         let (threads, place) =
             (launch.threads.iter().product::<u32>() as usize, coordinates(number, launch.blocks));
         let is_new = self.warps.is_empty();
-        (self.number, self.clock, self.cycle) = (number, 0, Cycle::default());
+        (self.number, self.clock, self.cycle, self.busy_turns) = (number, 0, Cycle::default(), 0);
         self.barriers = Default::default();
         self.shared.resize(0);
         self.shared.resize(grid.shared_bytes);
@@ -98,8 +102,8 @@ impl Block {
             }
             warp.local.resize(program.kernel.frame_bytes as usize * WARP);
             warp.stacks.clear();
-            (warp.live, warp.spent, warp.turns) =
-                (u32::MAX >> (WARP - (threads - index * WARP).min(WARP)), 0, 0);
+            warp.live = u32::MAX >> (WARP - (threads - index * WARP).min(WARP));
+            (warp.spent, warp.turns, warp.has_polled) = (0, 0, false);
             warp.groups.add(Group {
                 step: program.kernel.entry,
                 depth: 0,
@@ -120,7 +124,10 @@ impl Block {
         if has_ended? {
             return Ok(Progress::Ended);
         } else if machine.changes != changes {
-            return Ok(Progress::Working);
+            let Some((address, true)) = machine.last_read else { return Ok(Progress::Working) };
+            self.busy_turns += 1;
+            let gives_way = self.busy_turns.is_multiple_of(BUSY_TURNS);
+            return Ok(if gives_way { Progress::Polling(address) } else { Progress::Working });
         }
         let mut hasher = FxHasher::default();
         self.warps.iter().for_each(|warp| warp.hash(&mut hasher));

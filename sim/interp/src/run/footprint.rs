@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::global::{TOUCHES, View};
+use super::global::{Marks, TOUCHES, View};
 use crate::{Access, Memory, Place, Touch};
 
 /// Calls `visit` with each run of set bits.
@@ -69,8 +69,29 @@ impl<'a> Folder<'a> {
     }
 }
 
-pub(super) fn commit(mut views: Vec<View>, memory: &mut dyn Memory, places: &[Place]) -> Vec<Access> {
-    views.sort_unstable_by_key(|view| view.chunk.bytes.start);
+/// Whether one worker wrote bytes that another touched. The views are in the order of their chunks.
+pub(super) fn clash(views: &[View]) -> bool {
+    let of_one_chunk = views.chunk_by(|a, b| a.chunk.bytes == b.chunk.bytes);
+    of_one_chunk.filter(|views| views.len() > 1).any(|views| {
+        let (mut touched, mut written) = (Vec::new(), Vec::new());
+        views.iter().any(|view| {
+            let marks = || TOUCHES.into_iter().zip(&view.marks);
+            let meets = |(touch, marks): (Touch, &Marks)| {
+                let others: &[u64] = if touch.writes() { &touched } else { &written };
+                marks.bits.iter().zip(others).any(|(own, others)| own & others != 0)
+            };
+            let clashes = marks().any(meets);
+            marks().for_each(|(_, marks)| include(&mut touched, &marks.bits));
+            marks()
+                .filter(|(touch, _)| touch.writes())
+                .for_each(|(_, marks)| include(&mut written, &marks.bits));
+            clashes
+        })
+    })
+}
+
+/// The views are in the order of their chunks.
+pub(super) fn commit(views: &[View], memory: &mut dyn Memory, places: &[Place]) -> Vec<Access> {
     let mut folders =
         TOUCHES.map(|touch| Folder { touch, accesses: Vec::new(), open: None, extents: [None; 2] });
     let (mut bits, mut written, mut buffer) = (Vec::new(), Vec::new(), Vec::new());

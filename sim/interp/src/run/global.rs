@@ -41,10 +41,6 @@ impl<'a> Device<'a> {
         }
     }
 
-    pub fn into_memory(self) -> &'a mut dyn Memory {
-        self.pages.into_inner().unwrap_or_else(PoisonError::into_inner).memory
-    }
-
     fn chunk(&self, address: u64) -> Option<Arc<Chunk>> {
         let Pages { memory, chunks, buffer } =
             &mut *self.pages.lock().unwrap_or_else(PoisonError::into_inner);
@@ -69,6 +65,16 @@ pub(super) struct Marks {
     pub step: usize,
 }
 
+impl Marks {
+    #[inline(always)]
+    fn bits(&mut self, words: usize, step: usize) -> &mut [u64] {
+        if self.bits.is_empty() {
+            *self = Self { bits: vec![0; words], step };
+        }
+        &mut self.bits
+    }
+}
+
 pub(super) struct View {
     pub chunk: Arc<Chunk>,
     /// In the order of [`TOUCHES`].
@@ -80,15 +86,21 @@ pub(super) struct View {
 impl View {
     /// Marks `len` bytes at each address. They must lie within one word of marks, as an aligned access does.
     ///
-    /// Bytes that this worker has stored to are not marked as read too.
+    /// Bytes that this worker has stored to are not marked as read too. If it posted them, a plain load counts as a plain
+    /// store, which races with the same accesses.
     #[inline(always)]
     pub fn mark(&mut self, touch: Touch, addresses: impl Iterator<Item = u64>, len: u64, step: usize) {
-        let (marks, words) = (&mut self.marks[touch as usize], self.chunk.words.len().div_ceil(64));
-        if marks.bits.is_empty() {
-            *marks = Marks { bits: vec![0; words], step };
-        }
-        let (bits, base, ones) = (&mut marks.bits[..], self.chunk.base, u64::MAX >> (64 - len));
+        let (words, base, ones) =
+            (self.chunk.words.len().div_ceil(64), self.chunk.base, u64::MAX >> (64 - len));
         let places = addresses.map(|address| (((address - base) / 64) as usize, ones << (address % 64)));
+        let [read, write, _, post, _] = &mut self.marks;
+        if touch == Touch::Read && !post.bits.is_empty() {
+            let (read, write) = (read.bits(words, step), write.bits(words, step));
+            return places.for_each(|(at, mask)| {
+                (read[at], write[at]) = (read[at] | mask & !self.stored[at], write[at] | mask & post.bits[at])
+            });
+        }
+        let bits = self.marks[touch as usize].bits(words, step);
         if matches!(touch, Touch::Write | Touch::Post) {
             self.stored.resize(words, 0);
             places.for_each(|(at, mask)| {

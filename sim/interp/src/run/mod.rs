@@ -6,16 +6,17 @@ mod calls;
 mod footprint;
 mod global;
 mod groups;
+mod meeting;
 mod print;
 mod warp;
 mod words;
 mod worker;
 
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{array, thread};
 
-use self::global::Device;
+use self::global::{Device, View};
 use self::words::Words;
 use self::worker::Worker;
 use crate::code::{Constant, LaneValue, Lanes, Program, WARP};
@@ -101,12 +102,36 @@ impl Program {
             blocks: if product(launch.threads) == 0 { 0 } else { product(launch.blocks).min(1 << 63) },
             next: AtomicU64::new(0),
         };
-        // Atomics have to come in the same order each time, for a seed to replay a run.
-        let most = if self.communicates { 1 } else { launch.workers.unwrap_or(*CORES).max(1) };
+        // The result must be that of one worker, for a seed to replay a run.
+        let is_alone = self.communicates || self.has_clashed.load(Relaxed);
+        let mut attempt =
+            grid.attempt(memory, if is_alone { 1 } else { launch.workers.unwrap_or(*CORES).max(1) });
+        if attempt.is_doubtful {
+            self.has_clashed.store(true, Relaxed);
+            attempt = grid.attempt(memory, 1);
+        }
+        let outcome = attempt.outcome?;
+        Ok(Outcome { accesses: footprint::commit(&attempt.views, memory, &self.places), ..outcome })
+    }
+}
+
+/// A run of a launch that has not changed memory yet.
+struct Attempt {
+    /// It has no accesses.
+    outcome: Result<Outcome, Error>,
+    /// In the order of their chunks.
+    views: Vec<View>,
+    /// It had several workers, and another order of theirs might have given another result.
+    is_doubtful: bool,
+}
+
+impl Grid<'_> {
+    fn attempt(&self, memory: &mut dyn Memory, most: usize) -> Attempt {
+        self.next.store(0, Relaxed);
         let device = Device::new(memory, most > 1);
-        let mut workers = vec![Worker::new(&grid, &device)];
+        let mut workers = vec![Worker::new(self, &device)];
         if !workers[0].work(if most > 1 { ALONE_STEPS } else { u64::MAX }) {
-            workers.extend((1..most).map(|_| Worker::new(&grid, &device)));
+            workers.extend((1..most).map(|_| Worker::new(self, &device)));
             let (own, others) = workers.split_at_mut(1);
             thread::scope(|scope| {
                 // One that cannot be started leaves its blocks to the rest.
@@ -117,6 +142,7 @@ impl Program {
             });
         }
 
+        let is_shared = workers.len() > 1;
         let (mut outcome, mut texts, mut views, mut stops) =
             (Outcome::default(), Vec::new(), Vec::new(), Vec::new());
         for Worker { machine, stop, .. } in workers {
@@ -125,11 +151,15 @@ impl Program {
             views.extend(machine.global.into_views());
             stops.extend(stop);
         }
-        outcome.fault = stops.into_iter().min_by_key(|stop| stop.0).map(|stop| stop.1).transpose()?;
         texts.sort_by_key(|text| text.0);
+        views.sort_unstable_by_key(|view| view.chunk.bytes.start);
         outcome.output = texts.into_iter().map(|text| text.1).collect();
-        outcome.accesses = footprint::commit(views, device.into_memory(), &self.places);
-        Ok(outcome)
+        let is_doubtful = is_shared && (!stops.is_empty() || footprint::clash(&views));
+        Attempt {
+            outcome: stops.pop().transpose().map(|fault| Outcome { fault, ..outcome }),
+            views,
+            is_doubtful,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs one warp's steps.
 
 use std::hash::{Hash, Hasher};
+use std::mem;
 
 use smallvec::SmallVec;
 
@@ -32,6 +33,8 @@ pub(super) struct Warp {
     /// How much of its turn it has had.
     pub spent: u64,
     pub turns: u8,
+    /// Whether it has looked for others' stores since its last backward branch.
+    pub has_polled: bool,
 }
 
 #[inline(always)]
@@ -42,7 +45,7 @@ pub(super) fn read<'a>(registers: &'a [Lanes], constants: &'a [Lanes], slot: Slo
 impl Warp {
     pub fn hash(&self, hasher: &mut impl Hasher) {
         self.registers.as_flattened().iter().for_each(|&value| hasher.write_u64(value));
-        (&self.groups, &self.stacks, self.spent).hash(hasher);
+        (&self.groups, &self.stacks, self.spent, self.has_polled).hash(hasher);
         self.local.hash(hasher);
     }
 
@@ -64,16 +67,7 @@ impl Warp {
                     return Ok(true);
                 }
             }
-            // Lanes may meet at different `bar.warp.sync` instructions.
-            let steps = &machine.grid.program.steps;
-            let syncs = |group: &Group| {
-                matches!((group.state, &steps[group.step].op), (State::Gathering(_), Op::SyncWarp))
-            };
-            let absent = self.live & !self.groups.lanes(syncs);
-            let has_met = |group: &Group| {
-                syncs(group) && matches!(group.state, State::Gathering(members) if members & absent == 0)
-            };
-            if !self.groups.wake(1, has_met) {
+            if !self.meet(machine.grid, results) {
                 return Ok(self.groups.wake(0, |group| group.state == State::Resting));
             }
         }
@@ -88,18 +82,16 @@ impl Warp {
         limit: usize,
     ) -> Result<bool, Stop> {
         let (steps, constants) = (&machine.grid.program.steps, &machine.grid.constants[..]);
-        let (mut count, first_polls, mut polls) = (0, machine.polls, machine.polls);
-        let mut is_over = false;
+        let (mut count, mut polls) = (0, machine.polls);
+        let (mut is_over, mut is_waiting) = (false, false);
         while group.step < limit && !is_over {
             let (at, step) = (group.step, &steps[group.step]);
             let input = |index: usize| read(&self.registers, constants, step.inputs[index]);
             let stop = |(cause, lane): Failed| Stop { reason: Reason::Fault(cause), step: at, lane };
-            if let Op::Exchange(_) | Op::SyncWarp = step.op {
+            if let Op::Exchange(..) | Op::SyncWarp = step.op {
                 group.lanes |= self.groups.gather(group);
             }
-            let lanes = step.guard.map_or(group.lanes, |(slot, wanted)| {
-                group.lanes & (mask_of(&self.registers[slot as usize]) ^ if wanted { 0 } else { u32::MAX })
-            });
+            let lanes = self.guarded(step, group.lanes);
             count += u64::from(step.is_first);
             group.step += 1;
             let passing = Group { lanes: group.lanes & !lanes, ..group };
@@ -126,8 +118,9 @@ impl Warp {
                 }
                 Op::Branch(target) => {
                     if target <= at {
-                        self.spent +=
-                            1 + POLL * (machine.polls - std::mem::replace(&mut polls, machine.polls)).min(1);
+                        let has_polled = mem::take(&mut self.has_polled) | (machine.polls > polls);
+                        (polls, is_waiting) = (machine.polls, is_waiting | has_polled);
+                        self.spent += 1 + POLL * u64::from(has_polled);
                         is_over = self.spent >= TURN;
                     }
                     (group.step, group.lanes) = (target, lanes);
@@ -137,13 +130,13 @@ impl Warp {
                         break;
                     }
                 }
-                Op::Exchange(_) | Op::SyncWarp => {
+                Op::Exchange(..) | Op::SyncWarp => {
                     let members = input(step.inputs.len() - 1);
                     let members = lanes_in(lanes).fold(0, |all, lane| all | members[lane] as u32);
                     if members & self.live & !group.lanes != 0 {
                         (group.step, group.state) = (at, State::Gathering(members));
                         break;
-                    } else if let Op::Exchange(exchange) = &step.op {
+                    } else if let Op::Exchange(exchange, _) = &step.op {
                         exchange(
                             &(0..step.inputs.len()).map(input).collect::<SmallVec<[_; 16]>>(),
                             lanes,
@@ -170,17 +163,19 @@ impl Warp {
                     self.groups.add(passing);
                     machine.instructions += count * u64::from(group.lanes.count_ones());
                     self.part(machine, Group { step: at, lanes, ..group }).map_err(stop)?;
-                    (group.lanes, is_over) = (0, self.spent >= TURN);
+                    // A loop's turn had better end at its branch, where its lanes can be rested.
+                    (group.lanes, is_over) = (0, self.spent >= 2 * TURN);
                     break;
                 }
             }
         }
+        self.has_polled |= machine.polls > polls;
         machine.steps += count.max(1);
         machine.instructions += count * u64::from(group.lanes.count_ones());
         if is_over {
             (self.spent, self.turns) = (0, self.turns.wrapping_add(1));
             // It may be waiting for one of its own warp. Otherwise the lanes are better kept together.
-            if machine.polls > first_polls || self.turns.is_multiple_of(8) {
+            if is_waiting || self.turns.is_multiple_of(8) {
                 group.state = State::Resting;
             }
         }
@@ -188,7 +183,15 @@ impl Warp {
         Ok(is_over)
     }
 
-    fn write_all(&mut self, step: &Step, results: &Results, lanes: u32) {
+    /// Those of the lanes for which a step's predicate holds.
+    #[inline(always)]
+    pub fn guarded(&self, step: &Step, lanes: u32) -> u32 {
+        step.guard.map_or(lanes, |(slot, wanted)| {
+            lanes & (mask_of(&self.registers[slot as usize]) ^ if wanted { 0 } else { u32::MAX })
+        })
+    }
+
+    pub fn write_all(&mut self, step: &Step, results: &Results, lanes: u32) {
         step.outputs.iter().zip(results).for_each(|(&slot, values)| self.write(slot, values, lanes));
     }
 

@@ -56,7 +56,8 @@ impl Words {
         }
     }
 
-    /// If it `is_contended`, another host thread may be storing to the rest of the word.
+    /// If it `is_contended`, another host thread may be storing to the rest of the word. If one stores to the same bytes, they
+    /// may end up as anything, and the launch is run again.
     #[inline(always)]
     pub fn set(&self, at: u64, size: usize, value: u64, is_contended: bool) -> Option<()> {
         let word = self.0.get(at as usize / 4)?;

@@ -19,8 +19,8 @@ const RESIDENT_BLOCKS: usize = 108 * 32;
 
 pub(super) struct Worker<'a, 'm> {
     pub machine: Machine<'a, 'm>,
-    /// Why it has stopped, and in which block.
-    pub stop: Option<(u64, Result<Fault, Error>)>,
+    /// Why it has stopped.
+    pub stop: Option<Result<Fault, Error>>,
     results: Box<Results>,
 }
 
@@ -53,8 +53,8 @@ impl<'a, 'm> Worker<'a, 'm> {
                 coordinates((warp * WARP + lane) as u64, grid.launch.threads),
             );
             self.stop = Some(match reason {
-                Reason::Fault(cause) => (number, Ok(Fault { cause, block, thread, place })),
-                Reason::Unsupported(why) => (number, Err(Error::new(place.line, why))),
+                Reason::Fault(cause) => Ok(Fault { cause, block, thread, place }),
+                Reason::Unsupported(why) => Err(Error::new(place.line, why)),
             });
         }
         grid.next.load(Relaxed) >= grid.blocks

@@ -42,6 +42,14 @@ fn threads_of_the_host_do_not_lose_each_others_bytes() {
 }
 
 #[test]
+fn blocks_that_store_to_the_same_bytes_give_one_result_on_any_number_of_cores() {
+    let body = "shr.u32 %r0, %i, 8; and.b32 %r1, %i, 127; mad.lo.u32 %r0, %r0, 128, %r1; mad.wide.u32 %d0, %r0, 1, %p;
+                shr.u32 %r1, %i, 7; st.global.u8 [%d0], %r1;";
+    let words = |workers| run_body("", body, Launch { workers: Some(workers), ..grid(8192, 128) }, 1 << 19).1;
+    assert!(words(4) == words(1));
+}
+
+#[test]
 fn a_guard_and_a_loaded_index_decide_the_bytes() {
     assert_eq!(
         touched("setp.lt.u32 %q, %i, 100; @%q st.global.u32 [%own], 1;", grid(2, 64)),
@@ -55,12 +63,17 @@ fn a_guard_and_a_loaded_index_decide_the_bytes() {
 #[test]
 fn atomic_and_volatile_accesses_are_told_apart() {
     let body = "red.global.add.u32 [%p], 1; ld.volatile.global.u32 %r0, [%p+8]; st.release.gpu.global.u32 [%p+16], 1;
-                ld.global.u32 %r0, [%p+16];";
+                ld.volatile.global.u32 %r0, [%p+16];";
     assert_eq!(
         touched(body, grid(3, 40)),
         [(Update, [0, 4, 0, 1]), (Post, [16, 4, 0, 1]), (Poll, [8, 4, 0, 1])]
     );
     assert_eq!(run_body("", body, grid(3, 40), 20).1[0], 120);
+    // A plain load races with others' atomics, as a plain store does, though it sees no older value.
+    assert_eq!(
+        touched("st.volatile.global.u32 [%p], 1; ld.global.u64 %d0, [%p];", grid(1, 1)),
+        [(Read, [4, 4, 0, 1]), (Write, [0, 4, 0, 1]), (Post, [0, 4, 0, 1])]
+    );
 }
 
 #[test]

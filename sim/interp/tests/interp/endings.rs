@@ -78,6 +78,51 @@ fn threads_and_blocks_that_wait_for_each_other_do_end() {
 }
 
 #[test]
+fn a_block_that_waits_lets_the_others_run_whatever_else_its_loop_does() {
+    let others = "setp.ge.u32 %q, %i, 40; @%q st.volatile.global.u32 [%p], 1; @%q exit;";
+    for also in ["red.global.add.u32 [%p+4], 1;", "ld.global.u32 %r1, [%p+4]; add.u32 %r2, %r2, 1;"] {
+        let wait = format!("L: ld.volatile.global.u32 %r0, [%p]; {also} setp.eq.u32 %q, %r0, 0; @%q bra L;");
+        ends("", &format!("{others} {wait}"), "it ended");
+    }
+}
+
+#[test]
+fn a_chain_of_blocks_that_wait_with_plain_loads_ends_on_any_number_of_cores() {
+    let body = "setp.eq.u32 %q, %i, 0; @%q bra GO; L: ld.global.cv.u32 %r0, [%own+-4]; setp.eq.u32 %q, %r0, 0; @%q bra L;
+                GO: mov.u32 %r1, 0; M: add.u32 %r1, %r1, 1; setp.lt.u32 %q, %r1, 50000; @%q bra M; st.global.u32 [%own], 1;";
+    let (outcome, words) = run_body("", body, Launch { workers: Some(4), ..grid(16, 1) }, 64);
+    assert_eq!((outcome.unwrap().fault, words), (None, vec![1; 16]));
+}
+
+#[test]
+fn a_lock_that_is_tried_in_a_function_is_soon_had() {
+    let top = ".func (.reg .b32 %old) try(.reg .b64 %at) { atom.global.cas.b32 %old, [%at], 0, 1; ret; }";
+    let body =
+        "L: call (%r0), try, (%p); setp.ne.u32 %q, %r0, 0; @%q bra L; atom.global.exch.b32 %r0, [%p], 0;";
+    ends(top, body, "it ended");
+}
+
+#[test]
+fn lanes_meet_at_different_instructions_of_one_kind() {
+    let body = |other| {
+        format!(
+            "and.b32 %r0, %i, 1; setp.eq.u32 %q, %r0, 1; add.u32 %r1, %i, 100; @%q bra ODD;
+             shfl.sync.idx.b32 %r2, %i, 3, 31, -1; st.global.u32 [%own], %r2; exit;
+             ODD: shfl.sync.{other}.b32 %r3, %r1, 4, 31, -1; st.global.u32 [%own], %r3;"
+        )
+    };
+    assert_eq!(run_body("", &body("idx"), grid(1, 32), 128).1, [103, 4].repeat(16));
+    ends("", &body("down"), "waits at a barrier");
+}
+
+#[test]
+fn the_shared_memory_that_cooperative_groups_use_is_apart_from_the_kernels() {
+    let body = "st.shared.u32 [s], 7; mov.u32 %r0, %reserved_smem_offset_1; st.shared.u32 [%r0], 1; st.shared.u32 [%r0+1020], 2;
+                ld.shared.u32 %r1, [s]; mov.u32 %r2, %reserved_smem_offset_1; ld.shared.u32 %r2, [%r2]; st.global.v2.u32 [%p], {%r1, %r2};";
+    assert_eq!(run_body(SHARED, body, grid(1, 1), 8).1, [7, 1]);
+}
+
+#[test]
 fn an_unknown_instruction_is_named_if_it_is_reached_and_nothing_changes() {
     for (instruction, name) in [
         ("tex.1d.v4.u32.s32 {%r0, %r1, %r2, %r3}, [%p, {%i}]", "tex.1d"),
