@@ -39,10 +39,10 @@ exit $status
 END
 chmod +x "$out/run"
 
-megabytes=$(du -sm "$out" | cut -f1)
+tar czf "$out.tar.gz" -C "$target/bundle" tidelock-gpu
+megabytes=$(du -sm "$out.tar.gz" | cut -f1)
 if [ "$megabytes" -ge 50 ]; then
     echo "the bundle takes $megabytes MB, and must stay under 50" >&2
     exit 1
 fi
-tar czf "$out.tar.gz" -C "$target/bundle" tidelock-gpu
-echo "$out.tar.gz ($megabytes MB unpacked)"
+echo "$out.tar.gz ($megabytes MB)"

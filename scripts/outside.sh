@@ -34,10 +34,10 @@ TOML
   (cd "$work/project" && cargo run --quiet)
 }
 
-patches=$(echo "[patch.crates-io]"; for crate in "${crates[@]::4}"; do echo "$crate.path = \"$(unpacked "$crate")\""; done)
+patches=$(echo "[patch.crates-io]"; for crate in "${crates[@]}"; do echo "$crate.path = \"$(unpacked "$crate")\""; done)
 echo "== From the packages"
-run_cholesky '"*"' "$(grep -v "^tidelock-libcuda" <<<"$patches")"
-grep -v "^tidelock-gpu" <<<"$patches" >>"$(unpacked tidelock-cli)/Cargo.toml"
+run_cholesky '"*"' "$(grep -Ev "^tidelock-(libcuda|cli)" <<<"$patches")"
+grep -Ev "^tidelock-(gpu|cli)" <<<"$patches" >>"$(unpacked tidelock-cli)/Cargo.toml"
 rm "$(unpacked tidelock-cli)/Cargo.lock"
 cargo check --quiet --manifest-path "$(unpacked tidelock-cli)/Cargo.toml"
 
